@@ -1,0 +1,1 @@
+"""Reference models, and side-by-side measurements against the peers."""

@@ -1,0 +1,1 @@
+"""The `fxdsl` and `fxdsl-opt` commands."""

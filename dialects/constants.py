@@ -1,0 +1,104 @@
+"""Constant data. Large constants are handles: no pass copies, hashes or prints them."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fxdsl.dialects.types import Array, DType, Shape
+
+LARGE = 1 << 14
+"""From this many elements on, a constant is known by its address and folded only on demand."""
+
+
+class Constant:
+    """An array, or a recipe for one.
+
+    Folding a large constant gives a recipe, which an emitter runs for one tensor at a time. So
+    a batch norm folded into every convolution never makes a second copy of the model.
+    """
+
+    def __init__(self, array: Array, name: str = "") -> None:
+        self.shape: Shape = array.shape
+        self.dtype: DType = array.dtype
+        self.name = name
+        self.held: Array | None = array
+        self.steps = 0
+        self._compute: Callable[[], Array] = lambda: array
+
+    @classmethod
+    def deferred(
+        cls,
+        shape: Shape,
+        dtype: DType,
+        compute: Callable[[], Array],
+        key: Hashable = None,
+        name: str = "",
+        steps: int = 1,
+    ) -> Self:
+        """A recipe of `steps` ops. Two with the same `key` give the same array."""
+        constant = cls.__new__(cls)
+        constant.shape, constant.dtype, constant.name = shape, dtype, name
+        constant.held, constant.steps, constant._compute = None, steps, compute
+        constant.key = object() if key is None else key
+        return constant
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def array(self) -> Array:
+        """The data, which may be the caller's own memory: never write to it."""
+        if self.held is not None:
+            return self.held
+        array = self._compute()
+        if array.size < LARGE:
+            self.held = array
+        return array
+
+    @property
+    def is_small(self) -> bool:
+        return self.held is not None and self.held.size < LARGE
+
+    @property
+    def repeats(self) -> bool:
+        """Whether this is a smaller array, broadcast."""
+        return self.held is not None and compact(self.held).size < self.held.size
+
+    @cached_property
+    def splat(self) -> np.generic | None:
+        """The one value that all elements have, if that is known without reading a large array."""
+        if self.size == 0 or (self.held is None and self.size > 1):
+            return None
+        distinct = compact(self.array)
+        if distinct.size >= LARGE:
+            return None
+        bits = distinct.view(f"u{distinct.itemsize}")
+        return distinct.flat[0] if distinct.size == 1 or (bits == bits.flat[0]).all() else None
+
+    @cached_property
+    def key(self) -> Hashable:
+        array = self.array
+        return self.dtype, self.shape, array.tobytes() if self.is_small else address(array)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+def compact(array: Array) -> Array:
+    """`array` with each broadcast axis cut to one element."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
+def address(array: Array) -> Hashable:
+    """Equal for two live arrays that read the same bytes in the same order, as tied weights do."""
+    layout = array.nbytes if array.flags.c_contiguous else (array.shape, array.strides)
+    return array.__array_interface__["data"][0], array.dtype, layout

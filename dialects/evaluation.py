@@ -1,0 +1,98 @@
+"""Running one op on arrays, for the interpreter and for constant folding."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fxdsl.dialects.constants import Constant, compact
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.ir import Attrs, Value
+from fxdsl.dialects.types import F32, HALVES, Array, TensorType
+
+if TYPE_CHECKING:
+    from fxdsl.dialects.kinds import OpKind
+
+MAX_FOLDED_ELEMENTS = 1 << 26
+"""An op that would grow its constants past this size is left to the target."""
+
+MAX_DEFERRED_STEPS = 12
+"""A longer recipe is run at once, so that reading a constant never costs more than this."""
+
+
+def real_values(array: Array, type_: TensorType) -> Array:
+    """The numbers that `array` stands for, in at least float32 if they are floats."""
+    if type_.quant is not None:
+        return type_.quant.dequantize(array)
+    return array.astype(F32) if type_.dtype in HALVES else array
+
+
+def evaluate(
+    kind: "OpKind",
+    arrays: Sequence[Array],
+    operand_types: Sequence[TensorType],
+    result_type: TensorType,
+    attrs: Mapping[str, Any],
+) -> Array:
+    """Runs an op on stored values: dequantize, compute in float32 or wider, round once."""
+    if kind.meaning is None:
+        raise CompileError(f"{kind.name} has no NumPy meaning, so it cannot be interpreted")
+    with np.errstate(all="ignore"):
+        if _keeps_stored_values(kind, operand_types, result_type):
+            return np.asarray(kind.meaning(*arrays, **attrs))
+        result = np.asarray(kind.meaning(*map(real_values, arrays, operand_types), **attrs))
+        if result_type.quant is not None:
+            return result_type.quant.quantize(result)
+        return result.astype(result_type.dtype, copy=False)
+
+
+def _keeps_stored_values(
+    kind: "OpKind", operand_types: Sequence[TensorType], result_type: TensorType
+) -> bool:
+    if not kind.is_view:
+        return kind.moves_data and not any(type_.quant for type_ in (*operand_types, result_type))
+    before, after = operand_types[0].quant, result_type.quant
+    # Per-channel parameters move with their axis, so they need not be equal.
+    return before == after or before is None or after is None or not after.per_tensor
+
+
+def fold(
+    kind: "OpKind", operands: Sequence[Value], types: Sequence[TensorType], attrs: Mapping[str, Any]
+) -> Constant | None:
+    """The result of an op on constants, or None if it is not to be folded."""
+    if kind.meaning is None or not kind.folds or len(types) != 1:
+        return None
+    constants: list[Constant] = []
+    for operand in operands:
+        if (constant := operand.constant) is None:
+            return None
+        constants.append(constant)
+    (type_,), operand_types = types, [operand.type for operand in operands]
+    if not isinstance(type_.size, int):
+        return None
+    if type_.size > max(MAX_FOLDED_ELEMENTS, sum(constant.size for constant in constants)):
+        return None
+    shrinks = kind.elementwise and not any(t.quant for t in (*operand_types, type_))
+
+    def compute() -> Array:
+        arrays = [compact(c.array) if shrinks else c.array for c in constants]
+        try:
+            result = evaluate(kind, arrays, operand_types, type_, attrs)
+        except IndexError as error:
+            raise CompileError(f"{kind.name} on constants: {error}") from None
+        return result if result.shape == type_.shape else np.broadcast_to(result, type_.shape)
+
+    name = max(constants, key=lambda constant: constant.size).name if constants else ""
+    steps = 1 + sum(constant.steps for constant in constants)
+    if steps > MAX_DEFERRED_STEPS or all(_is_cheap(kind, constant) for constant in constants):
+        return Constant(compute(), name)
+    # The recipe holds its operands, so the addresses in their keys stay theirs.
+    key = (kind, Attrs(attrs).key, type_, *operand_types, *constants)
+    return Constant.deferred(type_.shape, type_.storage, compute, key, name, steps)
+
+
+def _is_cheap(kind: "OpKind", constant: Constant) -> bool:
+    if constant.held is None:
+        return False
+    is_free_view = kind.is_view and constant.held.flags.c_contiguous
+    return constant.is_small or is_free_view or constant.repeats

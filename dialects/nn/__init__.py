@@ -1,0 +1,12 @@
+"""The `nn` dialect: composite ops that say what a model means, over a few dozen primitives.
+
+Axes are never negative, operands never need promotion, and convolutions are channels-last.
+"""
+
+# ruff: noqa: F403
+from fxdsl.dialects.nn.control import *
+from fxdsl.dialects.nn.elementwise import *
+from fxdsl.dialects.nn.layers import *
+from fxdsl.dialects.nn.movement import *
+from fxdsl.dialects.nn.reductions import *
+from fxdsl.dialects.nn.windows import *

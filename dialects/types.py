@@ -1,0 +1,202 @@
+"""Tensor types. Element types are NumPy dtypes, so the IR and its arrays share one vocabulary."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NoReturn, Self
+
+import ml_dtypes
+import numpy as np
+from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from fxdsl.dialects.errors import check
+
+Array = np.ndarray[Any, Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+BOOL, I8, I16, I32, I64 = map(np.dtype, ("bool", "int8", "int16", "int32", "int64"))
+U8, U16, U32 = map(np.dtype, ("uint8", "uint16", "uint32"))
+F16, BF16, F32, F64 = map(np.dtype, ("float16", ml_dtypes.bfloat16, "float32", "float64"))
+
+DTYPES: dict[str, DType] = {
+    **{"i1": BOOL, "i8": I8, "i16": I16, "i32": I32, "i64": I64},
+    **{"ui8": U8, "ui16": U16, "ui32": U32, "f16": F16, "bf16": BF16, "f32": F32, "f64": F64},
+}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+FLOATS = frozenset({F16, BF16, F32, F64})
+HALVES = frozenset({F16, BF16})
+INTEGERS = frozenset(DTYPES.values()) - FLOATS - {BOOL}
+
+
+def finite_range(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest finite value of `dtype`."""
+    if dtype in FLOATS:
+        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """`real = (stored - zero_point) * scale`, with `stored` from `lowest` to `highest`.
+
+    `scale` and `zero_point` have rank 0 (per tensor) or the tensor's rank. Along each axis they
+    then have one entry (shared), one per element (per channel) or a divisor of that (per block).
+    """
+
+    storage: DType
+    lowest: int
+    highest: int
+    scale: Array
+    zero_point: Array
+
+    @classmethod
+    def of(
+        cls, storage: DType, scale: Any, zero_point: Any = 0, limits: tuple[int, int] | None = None
+    ) -> Self:
+        check(storage in INTEGERS, "quantized values are stored as integers")
+        scale, zero_point = np.broadcast_arrays(np.asarray(scale, F64), np.asarray(zero_point, I64))
+        if scale.size == 1:
+            scale, zero_point = scale.reshape(()), zero_point.reshape(())
+        check(np.all((scale > 0) & np.isfinite(scale)), "a scale must be positive and finite")
+        least, most = finite_range(storage)
+        lowest, highest = limits or (least, most)
+        check(least <= lowest < highest <= most, f"the limits do not fit {DTYPE_NAMES[storage]}")
+        return cls(storage, int(lowest), int(highest), scale, zero_point)
+
+    @property
+    def per_tensor(self) -> bool:
+        return self.scale.ndim == 0
+
+    @property
+    def axes(self) -> Shape:
+        """The axes along which the parameters vary."""
+        return tuple(axis for axis, count in enumerate(self.scale.shape) if count != 1)
+
+    def parameters(self, shape: Shape) -> tuple[Array, Array]:
+        """Scale and zero point, made to broadcast against a tensor of `shape`."""
+        scale, zero_point = self.scale, self.zero_point
+        for axis in self.axes:
+            if (block := shape[axis] // scale.shape[axis]) != 1:
+                scale, zero_point = scale.repeat(block, axis), zero_point.repeat(block, axis)
+        return scale, zero_point
+
+    def quantize(self, real: Array) -> Array:
+        scale, zero_point = self.parameters(real.shape)
+        # PyTorch multiplies by the float32 inverse; dividing would round some ties differently.
+        steps = np.rint(real.astype(F32, copy=False) * (1 / scale).astype(F32))
+        steps = steps + zero_point.astype(F64 if self.storage.itemsize > 2 else F32)
+        return np.asarray(np.clip(steps, self.lowest, self.highest)).astype(self.storage)
+
+    def dequantize(self, stored: Array) -> Array:
+        scale, zero_point = self.parameters(stored.shape)
+        return np.asarray((stored.astype(F32) - zero_point.astype(F32)) * scale.astype(F32))
+
+    def transposed(self, perm: Shape) -> Self:
+        if self.per_tensor:
+            return self
+        scale, zero_point = self.scale.transpose(perm), self.zero_point.transpose(perm)
+        return replace(self, scale=scale, zero_point=zero_point)
+
+    def reshaped(self, old: Shape, new: Shape) -> Self | None:
+        """The parameters after a reshape, or None if it merges or splits an axis of theirs."""
+        if self.per_tensor:
+            return self
+        places = {(math.prod(new[:axis]), size): axis for axis, size in enumerate(new)}
+        counts = [1] * len(new)
+        for axis in self.axes:
+            if (moved := places.get((math.prod(old[:axis]), old[axis]))) is None:
+                return None
+            counts[moved] = self.scale.shape[axis]
+        scale, zero_point = self.scale.reshape(counts), self.zero_point.reshape(counts)
+        return replace(self, scale=scale, zero_point=zero_point)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Quantization)
+            and self.storage == other.storage
+            and (self.lowest, self.highest) == (other.lowest, other.highest)
+            and np.array_equal(self.scale, other.scale)
+            and np.array_equal(self.zero_point, other.zero_point)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.storage, self.scale.shape, self.scale.item(0)))
+
+
+class TensorType(Data[tuple[Shape, DType, Quantization | None]], BuiltinAttribute, TypeAttribute):
+    """A ranked tensor. Where it is quantized, `dtype` is the float type that it stands for.
+
+    xDSL's own tensor type wraps each dimension in an attribute, which would dominate every pass.
+    """
+
+    name = "tensor"
+    shape: Shape
+    dtype: DType
+    quant: Quantization | None
+    rank: int
+    size: int
+
+    def __init__(self, shape: Shape, dtype: DType, quant: Quantization | None = None) -> None:
+        vars(self).update(data=(shape, dtype, quant), shape=shape, dtype=dtype, quant=quant)
+        vars(self).update(rank=len(shape), size=math.prod(shape))
+
+    @property
+    def storage(self) -> DType:
+        """The dtype of the array that holds a value of this type."""
+        return self.dtype if self.quant is None else self.quant.storage
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.storage.itemsize
+
+    def with_shape(self, shape: Iterable[int]) -> "TensorType":
+        return tensor(shape, self.dtype, self.quant)
+
+    def with_quant(self, quant: Quantization | None) -> "TensorType":
+        return tensor(self.shape, self.dtype, quant)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, TensorType) and self.data == other.data)
+
+    def __hash__(self) -> int:
+        return hash(self.data)
+
+    def __str__(self) -> str:
+        from fxdsl.dialects.text.types import format_type
+
+        return format_type(self)
+
+    __repr__ = __str__
+
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(str(self))
+
+    def print_parameter(self, printer: Printer) -> NoReturn:
+        raise TypeError("a builtin type prints itself")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> NoReturn:
+        parser.raise_error("write this type as tensor<...>")
+
+
+_plain_tensor = lru_cache(maxsize=4096)(TensorType)
+
+
+def tensor(shape: Iterable[int], dtype: DType, quant: Quantization | None = None) -> TensorType:
+    """The type of a tensor. Unquantized ones are shared, which makes comparing them cheap."""
+    shape = tuple(shape)
+    if quant is None:
+        return _plain_tensor(shape, dtype)
+    if not quant.per_tensor:
+        counts = quant.scale.shape
+        fits = len(counts) == len(shape) and all(n % count == 0 for n, count in zip(shape, counts))
+        check(fits, f"scales of shape {list(counts)} do not divide a tensor of {list(shape)}")
+    return TensorType(shape, dtype, quant)

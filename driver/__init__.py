@@ -1,0 +1,1 @@
+"""The compile pipeline: passes and targets by name, and what a compile returns."""

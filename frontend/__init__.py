@@ -1,0 +1,1 @@
+"""From PyTorch FX graphs to the `nn` dialect."""

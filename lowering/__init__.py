@@ -1,0 +1,1 @@
+"""The rule engine and every target-independent rewrite."""

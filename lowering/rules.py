@@ -1,0 +1,133 @@
+"""Writing rules: a pattern, guards with reasons, and the ops that replace the match."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from xdsl.pattern_rewriter import RewritePattern
+
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.patterns import Either, captures, either, named, shared
+from fxdsl.lowering.matching import Match, captured_names, operand_kinds, root_kinds
+
+__all__ = ["Rule", "RuleSet", "captures", "either", "named", "require", "rule", "shared"]
+
+Replacement = Value | Sequence[Value] | None
+
+
+class NoMatch(Exception):
+    """A guard's refusal. The engine removes whatever the rule had built."""
+
+
+def require(condition: object, reason: str) -> None:
+    """A guard. `reason` says what is wrong; users read it in errors and in `--explain`."""
+    if not condition:
+        raise NoMatch(reason)
+
+
+@dataclass(eq=False)
+class Rule:
+    """A named rewrite. See `rule`."""
+
+    name: str
+    patterns: tuple[Any, ...]
+    body: Callable[..., Replacement]
+    quantized: bool = False
+
+    def __post_init__(self) -> None:
+        self.doc = inspect.getdoc(self.body) or ""
+        self.parameters = tuple(inspect.signature(self.body).parameters)
+        self.pattern = self.needs = None
+        if all(isinstance(pattern, OpKind) for pattern in self.patterns):
+            self.kinds: set[OpKind] = set(self.patterns)
+            known = {name for k in self.kinds for name in (*k.operand_names, *k.attributes)}
+        else:
+            self.pattern = Either(self.patterns) if self.patterns[1:] else self.patterns[0]
+            self.kinds, self.needs = root_kinds(self.pattern), operand_kinds(self.pattern)
+            known = captured_names(self.pattern)
+        if unknown := set(self.parameters) - known - {"op"}:
+            names = ", ".join(sorted(known | {"op"}))
+            raise TypeError(f"rule {self.name} takes '{unknown.pop()}', but can take only: {names}")
+
+    def __repr__(self) -> str:
+        return f"<rule {self.name}>"
+
+    def arguments(self, op: TensorOp, match: Match | None = None) -> Iterator[list[Any]]:
+        """The body's arguments for each way in which the rule fits `op`."""
+        if self.pattern is None:
+            solutions: Iterable[dict[str, Any]] = (_parts(op),)
+        else:
+            solutions = (match or Match(op, self.quantized)).solutions(self.pattern)
+        for found in solutions:
+            yield [op if name == "op" else found.get(name) for name in self.parameters]
+
+
+def _parts(op: TensorOp) -> dict[str, Any]:
+    names = op.kind.operand_names
+    parts: dict[str, Any] = {**dict(zip(names, op.inputs)), **op.attrs}
+    if op.kind.is_variadic:
+        parts[names[-1]] = tuple(op.inputs)[len(names) - 1 :]
+    return parts
+
+
+def rule(
+    *patterns: Any, name: str | None = None, quantized: bool = False
+) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Makes a rule of a function, which returns what replaces the matched op (or None).
+
+    The function's parameters name captures of the patterns; `op` is the matched op. A bare op
+    such as `nn.linear` is a pattern too, which captures all its operands and attributes by name.
+    Only with `quantized` does the rule see ops that compute on quantized types.
+    """
+
+    def define(body: Callable[..., Replacement]) -> Rule:
+        return Rule(name or body.__name__.strip("_").replace("_", "-"), patterns, body, quantized)
+
+    return define
+
+
+@dataclass(eq=False)
+class RuleSet:
+    """Rules that are tried in order, with plain xDSL patterns after them. Sets add up."""
+
+    name: str
+    doc: str = ""
+    rules: list[Rule] = field(default_factory=list)
+    xdsl_patterns: list[RewritePattern] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, name: str, *members: "Rule | RuleSet | RewritePattern", doc: str = "") -> "RuleSet":
+        result = cls(name, doc)
+        for member in members:
+            if isinstance(member, RuleSet):
+                result.rules += [rule for rule in member.rules if rule not in result.rules]
+                result.xdsl_patterns += member.xdsl_patterns
+            elif isinstance(member, Rule):
+                result.rules.append(member)
+            else:
+                result.xdsl_patterns.append(member)
+        return result
+
+    def rule(self, *patterns: Any, **options: Any) -> Callable[[Callable[..., Replacement]], Rule]:
+        """Like `rule`, and adds the rule to this set."""
+
+        def define(body: Callable[..., Replacement]) -> Rule:
+            self.rules.append(defined := rule(*patterns, **options)(body))
+            vars(self).pop("by_kind", None)
+            return defined
+
+        return define
+
+    def __add__(self, other: "Rule | RuleSet | RewritePattern") -> "RuleSet":
+        return RuleSet.of(self.name, self, other, doc=self.doc)
+
+    @cached_property
+    def by_kind(self) -> dict[OpKind, list[Rule]]:
+        index: dict[OpKind, list[Rule]] = {}
+        for rule in self.rules:
+            for kind in rule.kinds:
+                index.setdefault(kind, []).append(rule)
+        return index

@@ -1,0 +1,62 @@
+"""What every target provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.types import Array, TensorType
+from fxdsl.lowering.passes import Pass
+from fxdsl.lowering.rules import RuleSet
+
+
+class Runner(ABC):
+    """A saved model, loaded in the vendor's tool. It keeps the model's state from call to call."""
+
+    @abstractmethod
+    def input_types(self, method: str | None = None) -> Sequence[TensorType]: ...
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
+        """Runs a method (by default the first) on arrays of exactly its input types."""
+
+
+class Binary(ABC):
+    """A model that is compiled for a target."""
+
+    suffixes: tuple[str, ...]
+    """The kinds of file that it can be saved as, the usual one first."""
+
+    @abstractmethod
+    def serialize(self, suffix: str) -> bytes | bytearray | memoryview: ...
+
+    @abstractmethod
+    def load(self) -> Runner:
+        """A fresh runner for the very bytes that `serialize` gives."""
+
+    def figures(self) -> Mapping[str, Any]:
+        """The vendor's cost figures, as plain data."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A device or format to compile for."""
+
+    name: str
+    rules: RuleSet
+    """From `nn` to the target's dialect. An op that they all refuse is decomposed."""
+
+    def before_quantization(self) -> Sequence[Pass]:
+        """Passes on float `nn` that pay off only where the model will be quantized."""
+        return ()
+
+    @abstractmethod
+    def lowering_passes(self) -> Sequence[Pass]:
+        """From decomposed, channels-last `nn` to the target's dialect."""
+
+    @abstractmethod
+    def emit(self, module: ModuleOp) -> Binary:
+        """Writes out a lowered module, which is left as it is."""

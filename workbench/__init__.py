@@ -1,0 +1,1 @@
+"""Tools to test, explain and debug rewrites."""
