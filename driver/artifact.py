@@ -1,0 +1,80 @@
+"""What `fxdsl.compile` returns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import CompileError, unknown_name
+from fxdsl.dialects.function import function_named
+from fxdsl.dialects.types import Array
+from fxdsl.driver.boundary import from_target, to_target
+from fxdsl.driver.calling import Convention
+from fxdsl.driver.files import write_atomically
+from fxdsl.driver.report import Report, describe
+from fxdsl.targets.base import Binary, Runner, Target
+
+
+class Artifact:
+    """A compiled model. `module` is its IR in the target's dialect."""
+
+    def __init__(
+        self,
+        target: Target,
+        module: ModuleOp,
+        binary: Binary,
+        conventions: Mapping[str, Convention],
+    ) -> None:
+        self.target, self.module, self.binary = target, module, binary
+        self.conventions = conventions
+        self._runner: Runner | None = None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the kind of file that the suffix names. A failure leaves an old file whole."""
+        path = Path(path)
+        suffix = checked_suffix(path, self.target.name, self.binary.suffixes)
+        if suffix == ".mlir":
+            from fxdsl.dialects.text.storage import save_module
+
+            save_module(self.module, path)
+        else:
+            write_atomically(path, self.binary.serialize(suffix))
+
+    def run(self, *args: Any, method: str | None = None, **kwargs: Any) -> Any:
+        """Runs on the vendor's tool, with tensors as the model takes and returns them.
+
+        Mutable buffers keep their values from call to call, until `reset`.
+        """
+        convention = self.conventions[self._method(method)]
+        inputs = convention.flatten(args, kwargs)
+        return convention.finish(inputs, self.run_arrays(inputs, method))
+
+    def run_arrays(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
+        """Like `run` on flat arrays. The new values of written inputs lead the outputs."""
+        name = self._method(method)
+        convention, lowered = self.conventions[name], function_named(self.module, name)
+        carried = to_target(inputs, convention.input_types, [v.type for v in lowered.inputs])
+        self._runner = self._runner or self.binary.load()
+        outputs = self._runner.run(carried, name)
+        return from_target(outputs, convention.output_types, [v.type for v in lowered.outputs])
+
+    def reset(self) -> None:
+        """Puts the mutable buffers back to their initial values."""
+        self._runner = None
+
+    def report(self) -> Report:
+        """Op counts, memory, each method's inputs and outputs, and the vendor's cost figures."""
+        return Report(target=self.target.name, **describe(self.module), **self.binary.figures())
+
+    def _method(self, name: str | None) -> str:
+        if name is not None and name not in self.conventions:
+            raise unknown_name("method", name, self.conventions)
+        return name or next(iter(self.conventions))
+
+
+def checked_suffix(path: Path, target: str, suffixes: Sequence[str]) -> str:
+    if (suffix := path.suffix.lower()) not in (allowed := (*suffixes, ".mlir")):
+        raise CompileError(f"cannot save '{path}': files for {target} end in {', '.join(allowed)}")
+    return suffix

@@ -1,0 +1,76 @@
+"""Calling a compiled method the way that the PyTorch model is called."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.function import Function
+from fxdsl.dialects.types import Array, TensorType
+from fxdsl.frontend.tensors import to_numpy, to_torch
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a method's flat tensors relate to the model's own arguments and results."""
+
+    input_types: Sequence[TensorType]
+    output_types: Sequence[TensorType]
+    written_inputs: Sequence[int]
+    keywords: Sequence[str] = ()
+    fixed_inputs: Mapping[int, Any] | None = None
+    """The flat arguments that export turned into constants, by position."""
+    fixed_outputs: Mapping[int, Any] | None = None
+    output_tree: pytree.TreeSpec | None = None
+
+    @classmethod
+    def of(cls, function: Function, program: ExportedProgram | None) -> Self:
+        flat = [v.type for v in function.inputs], [v.type for v in function.outputs]
+        if program is None:
+            return cls(*flat, function.written_inputs)
+        signature, (input_tree, output_tree) = program.graph_signature, program.call_spec
+        return cls(
+            *flat,
+            function.written_inputs,
+            input_tree.child(1).context if input_tree else (),
+            _fixed([s.arg for s in signature.input_specs if s.kind == InputKind.USER_INPUT]),
+            _fixed([s.arg for s in signature.output_specs if s.kind == OutputKind.USER_OUTPUT]),
+            output_tree,
+        )
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Array]:
+        """The arrays of a call. They share the tensors' memory."""
+        if kwargs and set(kwargs) != set(self.keywords):
+            expected = ", ".join(self.keywords) or "none"
+            raise CompileError(f"the model was exported with these keyword arguments: {expected}")
+        named = [kwargs[name] for name in self.keywords] if kwargs else []
+        arrays, fixed = [], self.fixed_inputs or {}
+        for index, leaf in enumerate(pytree.tree_leaves((args, named))):
+            if index not in fixed:
+                arrays.append(
+                    to_numpy(leaf) if isinstance(leaf, torch.Tensor) else np.asarray(leaf)
+                )
+            elif isinstance(leaf, torch.Tensor) or leaf != fixed[index]:
+                raise CompileError(f"export fixed argument {index} at {fixed[index]!r}")
+        return arrays
+
+    def finish(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Any:
+        """Writes changed inputs back, and gives the other outputs in the model's own structure."""
+        leaves: list[Any] = [to_torch(np.array(a)) for a in outputs[len(self.written_inputs) :]]
+        for index, array in zip(self.written_inputs, outputs):
+            np.copyto(inputs[index], array)
+        for index, value in (self.fixed_outputs or {}).items():
+            leaves.insert(index, value)
+        if self.output_tree is None:
+            return leaves[0] if len(leaves) == 1 else tuple(leaves)
+        return pytree.tree_unflatten(leaves, self.output_tree)
+
+
+def _fixed(arguments: Sequence[object]) -> dict[int, Any]:
+    return {i: arg.value for i, arg in enumerate(arguments) if isinstance(arg, ConstantArgument)}

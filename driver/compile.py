@@ -1,0 +1,75 @@
+"""From a model to an artifact."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.function import methods, verify
+from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.calling import Convention
+from fxdsl.driver.pipeline import Pipeline, Rules, passes_for
+from fxdsl.driver.registry import find_target
+from fxdsl.frontend.importer import import_program
+from fxdsl.frontend.programs import as_program
+from fxdsl.lowering.passes import paused_garbage_collection, run_passes
+from fxdsl.targets.base import Target
+
+
+def compile(
+    model: Any,
+    example_inputs: Any = None,
+    *,
+    target: str | Target,
+    quantize: str | None = None,
+    calibration: Iterable[Any] | Mapping[str, Iterable[Any]] | None = None,
+    fallback: bool = False,
+    precision: Mapping[str, str] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    rules: Sequence[Rules] = (),
+    passes: Pipeline = (),
+) -> Artifact:
+    """Compiles a model whole, or raises `CompileError`. The model is left unchanged.
+
+    Args:
+        model: An `ExportedProgram`, a `.pt2` path, an `nn.Module`, a dict of those by method
+            name, or a module of `nn` IR.
+        example_inputs: For an `nn.Module`, the arguments to export it with.
+        target: Such as "tosa", "qnn", "qnn:SM8750", "ethos-u85-256" or "vgf".
+        quantize: "int8", "a16w8" or "a16w4".
+        calibration: The input tuples from which `quantize` takes its ranges.
+        fallback: Run what the target lacks on ExecuTorch's CPU kernels.
+        precision: Another scheme, or "float", for the modules whose paths match each pattern.
+        sizes: The size to compile for, by the name of each dynamic dimension.
+        rules: Rewrites that join the built-in ones in `canonicalize`.
+        passes: Passes to run after `canonicalize`.
+    """
+    device = find_target(target)
+    if quantize is None and (calibration is not None or precision):
+        raise CompileError("calibration and precision need a scheme, such as quantize='int8'")
+    programs = {} if isinstance(model, ModuleOp) else _programs(model, example_inputs)
+    with paused_garbage_collection():
+        module = import_program(programs, sizes) if programs else _checked_copy(model)
+        conventions = {f.name: Convention.of(f, programs.get(f.name)) for f in methods(module)}
+        quantizer = None
+        if quantize is not None:
+            from fxdsl.driver.calibration import quantizer_for
+
+            quantizer = quantizer_for(quantize, calibration, conventions, device, precision or {})
+        run_passes(module, passes_for(device, quantizer, rules, passes))
+        verify(module)
+        return Artifact(device, module, device.emit(module), conventions)
+
+
+def _programs(model: Any, example_inputs: Any) -> dict[str, Any]:
+    if not isinstance(model, Mapping) or not model or not isinstance(example_inputs or {}, Mapping):
+        return {"forward": as_program(model, example_inputs)}
+    return {name: as_program(m, (example_inputs or {}).get(name)) for name, m in model.items()}
+
+
+def _checked_copy(module: ModuleOp) -> ModuleOp:
+    verify(module)
+    if not methods(module):
+        raise CompileError("the module has no public function to compile")
+    return module.clone()

@@ -1,0 +1,92 @@
+"""Folding scales, shifts and padding into the convolution or linear beside them."""
+
+import numpy as np
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.nn.shapes import inverse, padded_to
+from fxdsl.dialects.types import HALVES, Shape
+from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
+
+FUSION = RuleSet("fold-into-layers", "Folds batch norms, biases and padding into layers.")
+x, weight, bias, perm, amount = captures("x weight bias perm amount")
+
+_layer = named(
+    "layer",
+    either(
+        nn.linear(x, weight, bias), nn.conv(x, weight, bias), nn.conv_transpose(x, weight, bias)
+    ),
+)
+_output = either(_layer, nn.transpose(_layer, perm=perm))
+
+
+def is_fixed(value: Value) -> bool:
+    """Whether `value` is a constant, or a dequantized or reshaped one."""
+    while value.kind is not None and (value.kind.is_view or value.kind.dialect == "quant"):
+        value = value.inputs[0]
+    return value.constant is not None
+
+
+def along_axes(value: Value, x: Value, axes: Shape) -> Value:
+    """`value`, which is broadcast against `x` and varies only along `axes`, with their sizes."""
+    shape = padded_to(value.shape, x.rank)
+    fits = all(n == 1 or (i in axes and n == x.shape[i]) for i, n in enumerate(shape[-x.rank :]))
+    require(value.rank <= x.rank and fits, "the operand varies along other axes")
+    kept = nn.reshape(value, shape=[shape[axis] for axis in axes])
+    return nn.broadcast(kept, shape=[x.shape[axis] for axis in axes])
+
+
+def _per_channel(amount: Value, layer: Value, perm: Shape | None) -> Value:
+    if perm is None:
+        return along_axes(amount, layer, (layer.rank - 1,))
+    return along_axes(amount, nn.transpose(layer, perm=perm), inverse(perm)[-1:])
+
+
+def _in_layout(value: Value, perm: Shape | None) -> Value:
+    return value if perm is None else nn.transpose(value, perm=perm)
+
+
+@FUSION.rule(_output + amount)
+def fold_shift(
+    layer: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, amount: Value
+) -> Value:
+    """A shift per output channel becomes the bias, or part of it."""
+    if bias is not None:
+        require(amount.constant and bias.constant, "the bias and the shift are not both constant")
+    require(is_fixed(amount) or amount.rank == 1, "the shift is not a bias")
+    shift = _per_channel(amount, layer, perm)
+    return _in_layout(
+        rebuild(layer.producer, x, weight, shift if bias is None else bias + shift), perm
+    )
+
+
+@FUSION.rule(_output * amount)
+def fold_scale(
+    layer: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, amount: Value
+) -> Value:
+    """A constant scale per output channel, as a batch norm has, goes into the weight."""
+    constants = (amount, weight, amount if bias is None else bias)
+    require(all(value.constant for value in constants), "the scale or weight is not constant")
+    require(weight.has_one_use(), "the weight is shared, and would be stored twice")
+    require(x.dtype not in HALVES, "a 16-bit weight would be rounded again")
+    require(np.isfinite(amount.array).all(), "the scale is not finite")
+    scale = _per_channel(amount, layer, perm)
+    scaled = weight * nn.reshape(scale, shape=(*scale.shape, *[1] * (weight.rank - 1)))
+    return _in_layout(rebuild(layer.producer, x, scaled, bias and bias * scale), perm)
+
+
+_padded = named("padded", shared(nn.pad(x, value=0.0)))
+
+
+@FUSION.rule(nn.conv(either(_padded, shared(nn.transpose(_padded, perm=perm))), weight, bias))
+def fold_padding(
+    padded: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, op: TensorOp
+) -> Value:
+    """Zeros around the spatial axes become the convolution's own padding."""
+    padding = {}
+    for side in ("before", "after"):
+        batch, *space, channels = (padded.attrs[side][axis] for axis in perm or range(x.rank))
+        require(batch == channels == 0, "the batch or the channels are padded")
+        padding[side] = [outer + inner for outer, inner in zip(space, op.attrs[side])]
+    return rebuild(op, _in_layout(x, perm), weight, bias, **padding)

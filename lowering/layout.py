@@ -1,0 +1,136 @@
+"""Sinking transposes until they cancel, so that a network of convolutions stays channels-last."""
+
+import math
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.nn.shapes import inverse, padded_to
+from fxdsl.dialects.types import Shape, without_ones
+from fxdsl.lowering.cleanup import CLEANUP
+from fxdsl.lowering.fusion import FUSION
+from fxdsl.lowering.rules import RuleSet, require
+
+SINKING = RuleSet("sink-transposes", "Moves transposes below the ops that work in any layout.")
+_ELEMENTWISE = [kind for kind in KINDS.values() if kind.elementwise]
+
+
+def _is_free_to_transpose(value: Value) -> bool:
+    if value.kind is quant.dequantize:
+        value = value.inputs[0]
+    return value.constant is not None or len(without_ones(value.shape)) <= 1
+
+
+def _common_perm(operands: tuple[Value, ...], rank: int) -> Shape | None:
+    """The perm of the operands' transposes, if undoing it on all of them moves no data."""
+    perms = [v.attrs["perm"] for v in operands if v.kind is nn.transpose and v.rank == rank]
+    if not perms:
+        return None
+    for operand in operands:
+        agrees = operand.kind is nn.transpose and operand.attrs["perm"] == perms[0]
+        require(agrees or _is_free_to_transpose(operand), "an operand is in another layout")
+    return perms[0]
+
+
+def _undo(value: Value, perm: Shape) -> Value:
+    if value.kind is nn.transpose and value.attrs["perm"] == perm:
+        return value.inputs[0]
+    if value.size == 1:
+        return value
+    padded = nn.reshape(value, shape=padded_to(value.shape, len(perm)))
+    return nn.transpose(padded, perm=inverse(perm))
+
+
+def _above(op: TensorOp, perm: Shape, *operands: Value, **attrs: object) -> Value:
+    """`op` on untransposed operands, and the transpose after it."""
+    quantization = op.output.quant and op.output.quant.transposed(inverse(perm))
+    return nn.transpose(rebuild(op, *operands, quant=quantization, **attrs), perm=perm)
+
+
+@SINKING.rule(*_ELEMENTWISE, quant.quantize, quant.dequantize, quantized=True)
+def sink_through_elementwise(op: TensorOp) -> Value | None:
+    """Operands that are transposed alike, constant, or vectors."""
+    if (perm := _common_perm(op.inputs, op.output.rank)) is None:
+        return None
+    return _above(op, perm, *(_undo(operand, perm) for operand in op.inputs))
+
+
+@SINKING.rule(nn.concat, nn.slice, nn.reverse, nn.cumsum, nn.argmax, quantized=True)
+def sink_through_axis(axis: int, op: TensorOp) -> Value | None:
+    """Ops along one axis follow it."""
+    if (perm := _common_perm(op.inputs, op.output.rank)) is None:
+        return None
+    return _above(op, perm, *(_undo(operand, perm) for operand in op.inputs), axis=perm[axis])
+
+
+@SINKING.rule(nn.pad, quantized=True)
+def sink_through_pad(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value | None:
+    """The amounts follow their axes."""
+    if x.kind is not nn.transpose:
+        return None
+    perm = x.attrs["perm"]
+    before, after = (tuple(sizes[axis] for axis in inverse(perm)) for sizes in (before, after))
+    return _above(op, perm, x.inputs[0], before=before, after=after)
+
+
+@SINKING.rule(nn.sum, nn.mean, nn.prod, nn.amax, nn.amin, quantized=True)
+def sink_through_reduction(x: Value, axes: Shape, op: TensorOp) -> Value | None:
+    """A reduction follows its axes, and leaves less to transpose."""
+    if x.kind is not nn.transpose:
+        return None
+    perm = x.attrs["perm"]
+    return _above(op, perm, x.inputs[0], axes=sorted(perm[axis] for axis in axes))
+
+
+@SINKING.rule(nn.softmax, nn.log_softmax, nn.rms_norm, nn.layer_norm, quantized=True)
+def sink_through_normalization(x: Value, op: TensorOp) -> Value | None:
+    """Only where the axes become the last ones, which is where targets have these ops."""
+    if x.kind is not nn.transpose:
+        return None
+    perm = x.attrs["perm"]
+    axes = [perm[axis] for axis in op.attrs.get("axes") or [op.attrs["axis"]]]
+    require(axes == list(range(x.rank - len(axes), x.rank)), "its axes would not be the last")
+    moved = {"axes": axes} if "axes" in op.attrs else {"axis": axes[0]}
+    return _above(op, perm, x.inputs[0], *tuple(op.inputs)[1:], **moved)
+
+
+@SINKING.rule(nn.reshape)
+def sink_through_reshape(x: Value, shape: Shape) -> Value | None:
+    """A reshape that only merges or splits axes which the transpose keeps side by side."""
+    if x.kind is not nn.transpose or x.size == 0:
+        return None
+    require(x.has_one_use(), "the transpose has another user")
+    perm = x.attrs["perm"]
+    blocks = _matching_blocks(x.shape, shape)
+    for old, _ in blocks:
+        sources = [perm[axis] for axis in old]
+        between = x.inputs[0].shape[min(sources, default=0) : max(sources, default=-1) + 1]
+        in_order = sources == sorted(sources) and len(without_ones(between)) == len(sources)
+        require(in_order, "it merges axes that the transpose brought together")
+    order = [axis for _, new in sorted(blocks, key=lambda b: perm[b[0][0]]) for axis in new]
+    order = [axis for axis in order if shape[axis] != 1]
+    for axis in (axis for axis, size in enumerate(shape) if size == 1):
+        order.insert(axis, axis)
+    source = nn.reshape(x.inputs[0], shape=[shape[axis] for axis in order])
+    return nn.transpose(source, perm=inverse(tuple(order)))
+
+
+def _matching_blocks(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """Splits both shapes' axes, but for those of size one, into runs with equal products."""
+    old_axes, new_axes = ([a for a, size in enumerate(s) if size != 1] for s in (old, new))
+    blocks = []
+    while old_axes:
+        left, right = [old_axes.pop(0)], [new_axes.pop(0)]
+        while (a := math.prod(old[i] for i in left)) != (b := math.prod(new[i] for i in right)):
+            (left if a < b else right).append((old_axes if a < b else new_axes).pop(0))
+        blocks.append((left, right))
+    return blocks
+
+
+LAYOUT = RuleSet.of(
+    "optimize-layout",
+    CLEANUP,
+    SINKING,
+    FUSION,
+    doc="Sinks and cancels transposes, and folds what that brings next to a convolution.",
+)
