@@ -10,7 +10,7 @@ from fxdsl.dialects.errors import check
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import define_op
 from fxdsl.dialects.nn.shapes import broadcasts_to, check_axes, common_dtype, resized
-from fxdsl.dialects.types import INTEGERS, Array, Shape, TensorType, tensor
+from fxdsl.dialects.types import BOOL, INTEGERS, Array, Shape, TensorType, tensor
 
 _MOVES: dict[str, Any] = {"moves_data": True}
 # Such an op changes nothing exactly when its result has the operand's type, which is checked too.
@@ -168,4 +168,34 @@ def scatter(x: Array, indices: Array, updates: Array, *, axis: int) -> Array:
     """x with whole slices replaced, as a cache is written. Indices are distinct, never negative."""
     result = x.copy()
     result[_along(axis, _in_range(indices))] = updates
+    return result
+
+
+_COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _scatter_elements_type(
+    x: Value, indices: Value, updates: Value, axis: int, reduce: str
+) -> TensorType:
+    check(reduce in ("none", *_COMBINERS), "reduce must be none, add, mul, max or min")
+    check(common_dtype((x, updates)) != BOOL or reduce == "none", "it cannot reduce i1")
+    shape = _gather_elements_type(x, indices, axis).shape
+    check(updates.shape == shape, "each index needs one update")
+    return tensor(x.shape, x.dtype)
+
+
+@define_op("nn.scatter_elements", _scatter_elements_type)
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int, reduce: str = "none"
+) -> Array:
+    """x with one element per index replaced, or combined with its update by add, mul, max or min.
+
+    Indices are never negative. Of several replacements of one element, the last one stays.
+    """
+    result, places = x.copy(), list(np.indices(indices.shape, sparse=True))
+    places[axis] = _in_range(indices)
+    if reduce == "none":
+        result[*places] = updates
+    else:
+        _COMBINERS[reduce].at(result, tuple(places), updates)
     return result

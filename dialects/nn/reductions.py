@@ -53,6 +53,27 @@ def argmax(x: Array, *, axis: int, dtype: DType = I64) -> Array:
     return np.argmax(x, axis, keepdims=True)
 
 
+def _argsort_type(x: Value, axis: int, count: int, descending: bool, dtype: DType) -> TensorType:
+    check_axes(x, axis)
+    common_dtype((x,), NUMBERS)
+    if isinstance(count + x.shape[axis], int):
+        check(0 <= count <= x.shape[axis], "count must not exceed the size of the axis")
+    check(dtype in INTEGERS, "an index is an integer")
+    return tensor(resized(x.shape, [axis], count), dtype)
+
+
+@define_op("nn.argsort", _argsort_type)
+def argsort(
+    x: Array, *, axis: int, count: int, descending: bool = False, dtype: DType = I64
+) -> Array:
+    """The first `count` indices that sort an axis. Ties keep their order; NaN is the largest."""
+    if descending:
+        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, "stable"), axis)
+    else:
+        order = np.argsort(x, axis, "stable")
+    return order.take(np.arange(count), axis)
+
+
 def _same_type_along(allowed: Collection[DType]) -> Callable[..., TensorType]:
     def infer(x: Value, axis: int) -> TensorType:
         check_axes(x, axis)

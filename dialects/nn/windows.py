@@ -1,4 +1,4 @@
-"""Convolutions and pools in any number of dimensions, on [batch, *space, channels]."""
+"""Convolutions, pools and resizing in any number of dimensions, on [batch, *space, channels]."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -179,3 +179,41 @@ def avg_pool(x: Array, *, kernel: Shape, strides: Shape, before: Shape, after: S
         return reduce(np.add, (under for _, under in taps))
 
     return total(x) / total(np.ones((1, *x.shape[1:-1], 1), x.dtype))
+
+
+def sample_points(old: int, new: int, mode: str) -> tuple[Array, Array, Array]:
+    """For each element of a resized axis: its two neighbours, and the weight of the second."""
+    steps = np.arange(new)
+    if mode == "nearest":
+        places = steps * old // new
+    elif mode == "linear":
+        places = np.maximum((steps + 0.5) * old / new - 0.5, 0)
+    else:
+        places = steps * (old - 1) / max(new - 1, 1)
+    first = places.astype(np.int32)
+    return first, np.minimum(first + 1, old - 1), places - first
+
+
+def _resize_type(x: Value, space: Shape, mode: str) -> TensorType:
+    check(x.rank == len(space) + 2 >= 3, "x must be [batch, *space, channels]")
+    check(mode in ("nearest", "linear", "aligned"), "mode must be nearest, linear or aligned")
+    sizes = (*space, *x.shape[1:-1])
+    check(not any(isinstance(n, int) and n < 1 for n in sizes), "a spatial axis cannot be empty")
+    return tensor((x.shape[0], *space, x.shape[-1]), common_dtype((x,), FLOATS))
+
+
+@define_op("nn.resize", _resize_type, changes_nothing=lambda x, space, mode: True)
+def resize(x: Array, *, space: Shape, mode: str) -> Array:
+    """Samples x on another grid. Element i of an axis that goes from n to m elements lies at:
+
+    `nearest`: floor(i * n / m); `linear`: (i + 0.5) * n / m - 0.5, held within the axis;
+    `aligned`: i * (n - 1) / (m - 1). The last two interpolate linearly.
+    """
+    for axis, size in enumerate(space, 1):
+        first, second, weight = sample_points(x.shape[axis], size, mode)
+        if mode == "nearest":
+            x = x.take(first, axis)
+        else:
+            weight = weight.astype(x.dtype).reshape(-1, *[1] * (x.ndim - axis - 1))
+            x = x.take(first, axis) * (1 - weight) + x.take(second, axis) * weight
+    return x
