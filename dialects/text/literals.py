@@ -25,6 +25,12 @@ def quote(text: str) -> str:
     return f'"{escaped}"'
 
 
+def unquote(literal: str) -> str:
+    """The text that `quote` was given."""
+    unescaped = re.sub(rb"\\(..)", lambda m: bytes([int(m[1], 16)]), literal[1:-1].encode())
+    return unescaped.decode(errors="replace")
+
+
 def format_location(location: Location) -> str:
     place = f"{quote(location.file)}:{location.line}:{location.column}" if location.file else ""
     if location.module:

@@ -4,25 +4,31 @@ import bisect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
+import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, ModuleOp, NameLoc
-from xdsl.dialects.func import Func
+from xdsl.dialects.builtin import Builtin, FileLineColLoc, ModuleOp, NameLoc, i64
+from xdsl.dialects.func import Func, FuncOp
 from xdsl.ir import Operation, SSAValue, TypeAttribute
-from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.parser import Parser, ParserState
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Input
 
 from fxdsl.dialects import nn, quant  # noqa: F401  (defines their ops)
 from fxdsl.dialects.constants import Constant
-from fxdsl.dialects.errors import CompileError, InvalidOp, Location, unknown_name
-from fxdsl.dialects.function import verify
-from fxdsl.dialects.ir import KINDS, Attrs, LocationAttr, TensorOp
+from fxdsl.dialects.errors import CompileError, InvalidOp, Location, check, unknown_name
+from fxdsl.dialects.function import Function, verify
+from fxdsl.dialects.ir import KINDS, Attrs, LocationAttr, TensorOp, location_of
 from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.text.lexer import Lexer
 from fxdsl.dialects.text.literals import parse_attrs, parse_dense
 from fxdsl.dialects.text.types import TYPE, parse_type
 from fxdsl.dialects.types import Array, TensorType, tensor
 
+# Imported when the text first uses them, so that no other text waits for them.
+_TARGET_DIALECTS = {"tosa": "fxdsl.targets.tosa.target", "qnn": "fxdsl.targets.qnn.target"}
 _DENSE = re.compile(r"dense<([^<>]*)>")
 _PLAIN_LOCATION = re.compile(r'loc\("([^"\\\n]*)"\("([^"\\\n]*)":(\d{1,9}):(\d{1,9})\)\)')
 
@@ -39,39 +45,55 @@ def make_context() -> Context:
 
 
 def parse_module(
-    text: str, name: str = "<text>", weights: Mapping[str, Array] | None = None
+    text: str, name: str = "<text>", weights: Mapping[str, Array] | None = None, first_line: int = 1
 ) -> ModuleOp:
     """Parses and verifies `text`. Without `weights`, only reading their data is an error."""
-    parser = ModuleParser(text, name, weights)
+    module = ModuleParser(text, name, weights, first_line).parse()
     try:
-        module = parser.parse_module()
-    except ParseError as error:
-        raise CompileError(error.msg, parser.location_at(error.span.start)) from None
-    except RecursionError:
-        raise CompileError("the IR is nested too deeply", parser.location_at(parser.pos)) from None
-    except VerifyException as error:
-        raise CompileError(str(error), parser.location_at(parser.pos)) from None
-    verify(module)
+        verify(module)
+    except CompileError:
+        # The fault is in this text, so name its place here and not the model's source line.
+        verify(ModuleParser(text, name, weights, first_line).parse(written_locations=False))
+        raise
     return module
 
 
 class ModuleParser(Parser):
     """xDSL's parser, with our tensor types, op syntax and locations."""
 
-    def __init__(self, text: str, name: str, weights: Mapping[str, Array] | None) -> None:
-        self.text, self.file, self.weights = text, name, weights
+    def __init__(
+        self, text: str, name: str, weights: Mapping[str, Array] | None, first_line: int = 1
+    ) -> None:
+        super().__init__(make_context(), "", name)
+        self.text, self.file, self.weights, self.first_line = text, name, weights, first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        super().__init__(make_context(), text, name)
+
+    def parse(self, written_locations: bool = True) -> ModuleOp:
+        self._written_locations = written_locations
+        try:
+            self._parser_state = ParserState(Lexer(Input(self.text, self.file)))
+            if self.pos >= len(self.text):
+                self.raise_error("expected a module or a function, but the text is empty")
+            return self.parse_module()
+        except CompileError:
+            raise
+        except ParseError as error:
+            raise CompileError(error.msg, self.location_at(error.span.start)) from None
+        except Exception as error:  # xDSL checks much of its input by assertion or conversion
+            message = f"cannot read this: {error or type(error).__name__}"
+            raise CompileError(message, self.location_at(self.pos)) from error
 
     def location_at(self, position: int) -> Location:
-        line = bisect.bisect_right(self._line_starts, position)
-        return Location(self.file, line, position - self._line_starts[line - 1] + 1)
+        index = bisect.bisect_right(self._line_starts, position) - 1
+        return Location(self.file, self.first_line + index, position - self._line_starts[index] + 1)
 
     def parse_operation(self) -> Operation:
         start = self.pos
         with self._errors_at(start):
             op = super().parse_operation()
-        if not isinstance(op.location, LocationAttr):
+            if isinstance(op, FuncOp):
+                _check_signature(op)
+        if not (self._written_locations and any(location_of(op))):
             op.location = LocationAttr(self.location_at(start))  # pyright: ignore
         return op
 
@@ -95,7 +117,7 @@ class ModuleParser(Parser):
         if not self.text.startswith("tensor", start := self.pos):
             if self.text.startswith("(", start):
                 return super().parse_optional_type()
-            return None
+            return i64 if self.parse_optional_keyword("i64") else None  # of an integer attribute
         if (match := self._match(TYPE)) is None:
             self.raise_error("expected a type such as tensor<2x3xf32>")
         with self._errors_at(start):
@@ -114,6 +136,8 @@ class ModuleParser(Parser):
         return LocationAttr(Location(module=module)) if module else None
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
+        if name not in KINDS and (home := _TARGET_DIALECTS.get(name.partition(".")[0])):
+            import_module(home)
         if name in KINDS:
             return KINDS[name].op_class
         if self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack) is None:
@@ -145,15 +169,15 @@ class ModuleParser(Parser):
 
     def _weights(self, name: str, type_: TensorType, location: Location) -> Constant:
         def refuse() -> Array:
-            advice = "keep the IR beside its weights file"
+            advice = "this IR was saved without its weights"
             raise CompileError(f"the data of '{name}' is missing: {advice}", location)
 
         if self.weights is None:
             return Constant.deferred(type_.shape, type_.dtype, refuse, (name, type_), name, steps=0)
         array = self.weights.get(name)
-        if array is None or (array.shape, array.dtype) != (type_.shape, type_.dtype):
+        if array is None or not _fills(array, type_):
             raise CompileError(f"the weights have no {type_} called '{name}': are they this IR's?")
-        return Constant(array, name)
+        return Constant(np.broadcast_to(array, type_.shape), name)
 
     def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if (match := pattern.match(self.text, self.pos)) is not None:
@@ -167,3 +191,22 @@ class ModuleParser(Parser):
         except CompileError as error:
             error.location = error.location or self.location_at(position)
             raise
+
+
+def _check_signature(op: FuncOp) -> None:
+    check(len(op.body.blocks) == 1, "a function has a body of one block")
+    function, declared = Function(op), op.function_type
+    tensors = all(isinstance(t, TensorType) for t in (*declared.inputs, *declared.outputs))
+    check(tensors, "a function takes and gives only tensors")
+    inputs = tuple(value.type for value in function.inputs)
+    check(inputs == declared.inputs.data, "the arguments must have the declared types")
+    written = [inputs[index] for index in function.written_inputs if 0 <= index < len(inputs)]
+    leading = list(declared.outputs)[: len(function.written_inputs)]
+    fits = written == leading and len(written) == len(function.written_inputs)
+    check(fits, "nn.written_inputs must list the inputs whose new values lead the results")
+
+
+def _fills(array: Array, type_: TensorType) -> bool:
+    """Whether `array` has this type, but for axes along which it repeats."""
+    fits = all(stored in (1, size) for stored, size in zip(array.shape, type_.shape))
+    return fits and (array.ndim, array.dtype) == (type_.rank, type_.dtype)

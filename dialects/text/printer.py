@@ -8,9 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
-from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.text.literals import format_attrs, format_dense, format_location, quote
+from fxdsl.dialects.text.weights import METADATA
 
 MAX_INLINE_ELEMENTS = 64
 
@@ -26,21 +27,24 @@ class ModulePrinter(Printer):
         self._names: dict[Constant, str] = {}
         self._taken = Counter[str]()
 
+    def text_of(self, op: Operation) -> str:
+        self.print_op(op)
+        return self.text.getvalue() + "\n"
+
     def name_of(self, constant: Constant) -> str:
         if constant not in self._names:
             name = base = constant.name or "constant"
-            while name in self.weights:
+            while name in self.weights or name == METADATA:
                 self._taken[base] += 1
                 name = f"{base}.{self._taken[base]}"
-            self._names[constant], self.weights[name] = name, constant
+            stored = Constant(compact(constant.array)) if constant.repeats else constant
+            self._names[constant], self.weights[name] = name, stored
         return self._names[constant]
 
 
 def print_module(module: ModuleOp | Operation, locations: bool = True) -> str:
     """The text alone. Use a `ModulePrinter` to get the weights that it names as well."""
-    printer = ModulePrinter(locations)
-    printer.print_op(module)
-    return printer.text.getvalue() + "\n"
+    return ModulePrinter(locations).text_of(module)
 
 
 def print_tensor_op(op: TensorOp, printer: Printer) -> None:

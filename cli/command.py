@@ -1,0 +1,103 @@
+"""What all commands share: reading arguments, and ending with one message and an exit status."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from fxdsl.cli.diagnostics import render
+from fxdsl.dialects.errors import CompileError, unknown_name
+
+Arguments = argparse.Namespace
+FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+class Failed(Exception):
+    """Ends a command that has already said why."""
+
+
+class Parser(argparse.ArgumentParser):
+    """Answers a mistake with one line, and a misspelt word with the nearest one."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(
+            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(MISUSED, f"error: {message} (see {self.prog} --help)\n")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            self.error(unknown_name(action.dest, value, action.choices).message)
+
+    def _parse_optional(self, arg_string: str) -> Any:
+        known, name = self._option_string_actions, arg_string.partition("=")[0]
+        is_option = name.startswith("--") and name != "--" and " " not in name
+        if is_option and name not in known and self._subparsers is None:
+            self.error(unknown_name("option", name, known).message)
+        return super()._parse_optional(arg_string)
+
+
+def execute(parser: Parser, argv: Sequence[str] | None) -> int:
+    """Runs the command that `parser` sets as `run`, and gives its exit status."""
+    try:
+        with _terminate_as_interrupt():
+            arguments = parser.parse_args(argv)
+            arguments.run(arguments)
+            sys.stdout.flush()
+        return 0
+    except SystemExit as exit_:
+        return int(exit_.code or 0)
+    except Failed:
+        return FAILED
+    except BrokenPipeError:
+        _discard_output()
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        print("error: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("FXDSL_TRACEBACK"):
+            raise
+        print(render(_explained(error)), file=sys.stderr)
+        return FAILED
+
+
+def _explained(error: Exception) -> CompileError:
+    if isinstance(error, CompileError):
+        return error
+    if isinstance(error, MemoryError):
+        return CompileError(f"out of memory. {error}".rstrip())
+    if isinstance(error, OSError):
+        _discard_output()
+        return CompileError(
+            f"{error.filename or 'input or output failed'}: {error.strerror or error}"
+        )
+    from fxdsl.driver.plugins import describe, user_frame
+
+    place, advice = user_frame(error), "Set FXDSL_TRACEBACK=1 to see the calls that led here."
+    return CompileError(f"{'' if place else 'internal error: '}{describe(error)}\n{advice}", place)
+
+
+def _discard_output() -> None:
+    """If standard output has failed, keeps Python from trying it again, loudly, as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Lets a plain `kill` remove partial files too."""
+    previous: Callable[..., Any] | int | None = signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,196 @@
+"""IR in files and pipes: text, and the large constants that it names.
+
+A file has its weights in a safetensors file beside it. A pipe has the same bytes after the text,
+as hexadecimal comments, so that it stays text for every other tool.
+"""
+
+import binascii
+import io
+import mmap
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.errors import CompileError, Location
+from fxdsl.dialects.files import PathLike, atomic_file, file_errors
+from fxdsl.dialects.text import weights as safetensors
+from fxdsl.dialects.text.literals import quote, unquote
+from fxdsl.dialects.text.parser import parse_module
+from fxdsl.dialects.text.printer import ModulePrinter
+from fxdsl.dialects.types import Array
+
+FORMAT_VERSION = "1"
+SEPARATOR = b"// -----\n"
+_HEADER = re.compile(
+    r'^// fxdsl-ir (\w+)(?: weights ("(?:[^"\\\n]|\\[0-9A-F]{2})*") checksum (\w+))?(.*)', re.M
+)
+_NAMED = re.compile(r"^[^/\n]*weights<", re.M)
+_SEPARATOR = re.compile(rb"\s*// -{5,}\s*")
+_DATA, _BYTES_PER_LINE = b"//= ", 1 << 16
+
+
+@dataclass(frozen=True)
+class Source:
+    """The text of one module, with what it takes to find its weights."""
+
+    text: str
+    name: str
+    path: Path | None = None
+    first_line: int = 1
+    attached: bytes | bytearray = b""
+
+    def parse(self) -> ModuleOp:
+        return parse_module(self.text, self.name, self._weights(), self.first_line)
+
+    @property
+    def lacks_weights(self) -> bool:
+        """Whether the text names weights that it came without, as a test's often does."""
+        header = _HEADER.search(self.text)
+        return not (self.attached or (header and header[2])) and bool(_NAMED.search(self.text))
+
+    def _weights(self) -> Mapping[str, Array] | None:
+        header = _HEADER.search(self.text)
+        line = self.first_line + (self.text.count("\n", 0, header.start()) if header else 0)
+        try:
+            if header:
+                _check_version(header[1], "the IR")
+                if header[4].strip():
+                    raise CompileError('expected // fxdsl-ir 1 weights "FILE" checksum HEX')
+            if self.attached:
+                return _decode(self.attached, "the data after the IR")
+            return self._map(unquote(header[2]), header[3]) if header and header[2] else None
+        except CompileError as error:
+            raise CompileError(error.message, Location(self.name, line, 1)) from None
+
+    def _map(self, name: str, checksum: str) -> Mapping[str, Array]:
+        text_file = self.path or Path("-")
+        path, folders = text_file.parent / name, (text_file.parent, text_file.resolve().parent)
+        with file_errors("read the weights file", path):
+            plain = Path(name).name == name and "\0" not in name
+            if not plain or _real(path).parent not in map(_real, folders):
+                raise CompileError(f"the weights file {quote(name)} must be in the IR's own folder")
+            if not path.is_file():
+                raise CompileError(f"the weights file {path} is missing: keep it beside the IR")
+            with path.open("rb") as file:
+                size = path.stat().st_size
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+        return _decode(data, str(path), checksum)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _check_version(version: str | None, what: str) -> None:
+    if version != FORMAT_VERSION:
+        message = f"{what} has format version {version}, but this fxdsl reads {FORMAT_VERSION}"
+        raise CompileError(f"{message}: import the model again")
+
+
+def _decode(data: object, name: str, checksum: str | None = None) -> Mapping[str, Array]:
+    arrays, metadata = safetensors.decode(data, name)
+    if checksum not in (None, metadata.get("checksum")):
+        raise CompileError(f"{name} holds the weights of other IR: save or copy the two together")
+    _check_version(metadata.get("fxdsl-weights"), name)
+    return arrays
+
+
+def read_sources(
+    lines: Iterable[bytes], name: str, path: Path | None = None, split: bool = False
+) -> Iterator[Source]:
+    """The module in a binary stream or, with `split`, those between its `// -----` lines."""
+    text, attached, first_line = io.BytesIO(), bytearray(), 1
+    for number, line in enumerate(chain(lines, [None]), 1):
+        if line is None or (split and _SEPARATOR.fullmatch(line)):
+            yield Source(_as_text(text, name), name, path, first_line, attached)
+            text, attached, first_line = io.BytesIO(), bytearray(), number + 1
+        elif line.startswith(_DATA):
+            try:
+                attached += binascii.a2b_hex(line[len(_DATA) :].rstrip())
+            except binascii.Error:
+                message = "the data after the IR is cut short or damaged"
+                raise CompileError(message, Location(name, number)) from None
+        else:
+            text.write(line)
+
+
+def _as_text(data: io.BytesIO, name: str) -> str:
+    data.seek(0)
+    try:
+        return io.TextIOWrapper(data, "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise CompileError(f"{name} is not IR: expected text in UTF-8") from None
+
+
+def read_file(path: PathLike, split: bool = False) -> list[Source]:
+    with file_errors("read", path), open(path, "rb") as file:
+        return list(read_sources(file, str(path), Path(path), split))
+
+
+def load_module(path: PathLike) -> ModuleOp:
+    """Reads IR text, and maps its weights file into memory."""
+    return read_file(path)[0].parse()
+
+
+def weights_path(path: PathLike) -> Path:
+    """Not `model.safetensors`, which is what checkpoints are called."""
+    return Path(f"{path}.safetensors")
+
+
+def save_module(
+    module: ModuleOp,
+    path: PathLike,
+    preamble: str = "",
+    weights: bool = True,
+    locations: bool = True,
+) -> None:
+    """Writes `preamble` and the IR to `path`, and its large constants beside it."""
+    printer = ModulePrinter(locations)
+    text, header = printer.text_of(module), f"// fxdsl-ir {FORMAT_VERSION}"
+    with ExitStack() as files:
+        file = files.enter_context(atomic_file(path))
+        if weights and printer.weights:
+            beside = weights_path(path)
+            checksum = _write_weights(files.enter_context(atomic_file(beside)), printer.weights)
+            header += f" weights {quote(beside.name)} checksum {checksum}"
+        file.write(f"{preamble}{header}\n{text}".encode())
+        file.flush()  # a full disk shows here, before either file takes its place
+
+
+def _write_weights(file: BinaryIO, weights: Mapping[str, Constant]) -> str:
+    def header(checksum: int) -> bytes:
+        metadata = {"fxdsl-weights": FORMAT_VERSION, "checksum": f"{checksum:08x}"}
+        return safetensors.encode_header(weights, metadata)
+
+    file.write(header(0))
+    checksum = zlib.crc32(header(0))
+    for data in safetensors.encode_data(weights):
+        file.write(data)
+        checksum = zlib.crc32(data, checksum)
+    file.seek(0)
+    file.write(header(checksum))
+    return f"{checksum:08x}"
+
+
+def write_stream(
+    module: ModuleOp, stream: BinaryIO, weights: bool = True, locations: bool = True
+) -> None:
+    """Writes the IR and, unless told otherwise, its large constants after it."""
+    printer = ModulePrinter(locations)
+    stream.write(f"// fxdsl-ir {FORMAT_VERSION}\n{printer.text_of(module)}".encode())
+    if weights and printer.weights:
+        header = safetensors.encode_header(printer.weights, {"fxdsl-weights": FORMAT_VERSION})
+        for data in chain([header], safetensors.encode_data(printer.weights)):
+            for start in range(0, len(data), _BYTES_PER_LINE):
+                # In upper case, no op's name can be found in it.
+                digits = binascii.b2a_hex(data[start : start + _BYTES_PER_LINE]).upper()
+                stream.write(b"".join((_DATA, digits, b"\n")))
