@@ -8,7 +8,7 @@ import numpy as np
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.ir import Attrs, Value
-from fxdsl.dialects.types import F32, HALVES, Array, TensorType
+from fxdsl.dialects.types import F32, HALVES, Array, Shape, TensorType
 
 if TYPE_CHECKING:
     from fxdsl.dialects.kinds import OpKind
@@ -84,15 +84,21 @@ def fold(
 
     name = max(constants, key=lambda constant: constant.size).name if constants else ""
     steps = 1 + sum(constant.steps for constant in constants)
-    if steps > MAX_DEFERRED_STEPS or all(_is_cheap(kind, constant) for constant in constants):
+    if steps > MAX_DEFERRED_STEPS or all(_is_cheap(kind, c, type_.shape) for c in constants):
         return Constant(compute(), name)
     # The recipe holds its operands, so the addresses in their keys stay theirs.
     key = (kind, Attrs(attrs).key, type_, *operand_types, *constants)
     return Constant.deferred(type_.shape, type_.storage, compute, key, name, steps)
 
 
-def _is_cheap(kind: "OpKind", constant: Constant) -> bool:
+def _is_cheap(kind: "OpKind", constant: Constant, shape: Shape) -> bool:
+    """Whether to run the op on this operand now, as that makes no large copy."""
     if constant.held is None:
         return False
-    is_free_view = kind.is_view and constant.held.flags.c_contiguous
-    return constant.is_small or is_free_view or constant.repeats
+    if constant.is_small or kind.name != "nn.reshape":
+        return constant.is_small or kind.is_view or constant.repeats
+    try:
+        np.reshape(constant.held, shape, copy=False)
+    except ValueError:
+        return False
+    return True

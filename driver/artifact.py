@@ -12,7 +12,7 @@ from fxdsl.dialects.function import function_named
 from fxdsl.dialects.types import Array
 from fxdsl.driver.boundary import from_target, to_target
 from fxdsl.driver.calling import Convention
-from fxdsl.driver.files import write_atomically
+from fxdsl.dialects.files import write_atomically
 from fxdsl.driver.report import Report, describe
 from fxdsl.targets.base import Binary, Runner, Target
 
@@ -34,7 +34,7 @@ class Artifact:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the kind of file that the suffix names. A failure leaves an old file whole."""
         path = Path(path)
-        suffix = checked_suffix(path, self.target.name, self.binary.suffixes)
+        suffix = checked_suffix(path, self.target)
         if suffix == ".mlir":
             from fxdsl.dialects.text.storage import save_module
 
@@ -74,7 +74,8 @@ class Artifact:
         return name or next(iter(self.conventions))
 
 
-def checked_suffix(path: Path, target: str, suffixes: Sequence[str]) -> str:
-    if (suffix := path.suffix.lower()) not in (allowed := (*suffixes, ".mlir")):
-        raise CompileError(f"cannot save '{path}': files for {target} end in {', '.join(allowed)}")
+def checked_suffix(path: Path, target: Target) -> str:
+    if (suffix := path.suffix.lower()) not in (allowed := (*target.suffixes, ".mlir")):
+        endings = ", ".join(allowed)
+        raise CompileError(f"cannot save '{path}': files for {target.name} end in {endings}")
     return suffix

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.interpreter import check_inputs
-from fxdsl.dialects.types import DTYPE_NAMES, FLOATS, INTEGERS, Array, TensorType, finite_range
+from fxdsl.dialects.types import FLOATS, I32, I64, INTEGERS, Array, TensorType, finite_range
 
 
 def to_target(
@@ -18,13 +18,12 @@ def to_target(
 def _carried(index: int, array: Array, type_: TensorType) -> Array:
     if type_.quant is not None and array.dtype in FLOATS:
         return type_.quant.quantize(array).reshape(type_.shape)
-    if array.dtype in INTEGERS and array.dtype != type_.storage and array.size:
-        lowest, highest = finite_range(type_.storage)
+    # Every target computes on int32 at most, even where its file takes int64.
+    carried = I32 if type_.storage == I64 else type_.storage
+    if array.dtype in INTEGERS and array.dtype != carried and array.size:
+        lowest, highest = finite_range(carried)
         if array.min() < lowest or array.max() > highest:
-            carried = DTYPE_NAMES[type_.storage]
-            raise CompileError(
-                f"input {index} has values beyond {carried}, the target's type for it"
-            )
+            raise CompileError(f"input {index} has values that do not fit {carried.name}")
     return array.astype(type_.storage, copy=False).reshape(type_.shape)
 
 

@@ -5,13 +5,23 @@ from fxdsl.lowering.folding import FOLDING
 from fxdsl.lowering.fusion import FUSION
 from fxdsl.lowering.layout import SINKING
 from fxdsl.lowering.noops import NOOPS
+from fxdsl.lowering.recompose import RECOMPOSITIONS
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.lowering.views import VIEWS
+from fxdsl.lowering.views import RESHAPES, VIEWS
 
+RECOMPOSE = RuleSet.of(
+    "recompose",
+    NOOPS,
+    FOLDING,
+    VIEWS,
+    *RECOMPOSITIONS,
+    doc="Finds norms, activations, linears and attention, clearing away what hides them.",
+)
 CANONICAL = RuleSet.of(
     "canonicalize",
-    CLEANUP,
+    RECOMPOSE,
     FUSION,
-    doc="Removes no-ops, folds constants, merges equal ops and recomposes.",
+    doc="Removes no-ops, folds constants, merges equal ops, recomposes and folds into layers.",
 )
-PARTS = (NOOPS, FOLDING, VIEWS, CLEANUP, FUSION, SINKING)
+PARTS = (NOOPS, FOLDING, VIEWS, RESHAPES, CLEANUP, RECOMPOSE, *RECOMPOSITIONS, FUSION, SINKING)
+"""The rule sets that also run alone, as passes."""

@@ -6,7 +6,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to
-from fxdsl.dialects.types import HALVES, Shape
+from fxdsl.dialects.types import Shape
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 
 FUSION = RuleSet("fold-into-layers", "Folds batch norms, biases and padding into layers.")
@@ -37,13 +37,14 @@ def along_axes(value: Value, x: Value, axes: Shape) -> Value:
     return nn.broadcast(kept, shape=[x.shape[axis] for axis in axes])
 
 
-def _per_channel(amount: Value, layer: Value, perm: Shape | None) -> Value:
+def per_channel(amount: Value, layer: Value, perm: Shape | None) -> Value:
+    """`amount`, which meets the channels-last `layer` after `perm`, as one value per channel."""
     if perm is None:
         return along_axes(amount, layer, (layer.rank - 1,))
     return along_axes(amount, nn.transpose(layer, perm=perm), inverse(perm)[-1:])
 
 
-def _in_layout(value: Value, perm: Shape | None) -> Value:
+def in_layout(value: Value, perm: Shape | None) -> Value:
     return value if perm is None else nn.transpose(value, perm=perm)
 
 
@@ -55,8 +56,8 @@ def fold_shift(
     if bias is not None:
         require(amount.constant and bias.constant, "the bias and the shift are not both constant")
     require(is_fixed(amount) or amount.rank == 1, "the shift is not a bias")
-    shift = _per_channel(amount, layer, perm)
-    return _in_layout(
+    shift = per_channel(amount, layer, perm)
+    return in_layout(
         rebuild(layer.producer, x, weight, shift if bias is None else bias + shift), perm
     )
 
@@ -69,11 +70,10 @@ def fold_scale(
     constants = (amount, weight, amount if bias is None else bias)
     require(all(value.constant for value in constants), "the scale or weight is not constant")
     require(weight.has_one_use(), "the weight is shared, and would be stored twice")
-    require(x.dtype not in HALVES, "a 16-bit weight would be rounded again")
     require(np.isfinite(amount.array).all(), "the scale is not finite")
-    scale = _per_channel(amount, layer, perm)
+    scale = per_channel(amount, layer, perm)
     scaled = weight * nn.reshape(scale, shape=(*scale.shape, *[1] * (weight.rank - 1)))
-    return _in_layout(rebuild(layer.producer, x, scaled, bias and bias * scale), perm)
+    return in_layout(rebuild(layer.producer, x, scaled, bias and bias * scale), perm)
 
 
 _padded = named("padded", shared(nn.pad(x, value=0.0)))
@@ -89,4 +89,4 @@ def fold_padding(
         batch, *space, channels = (padded.attrs[side][axis] for axis in perm or range(x.rank))
         require(batch == channels == 0, "the batch or the channels are padded")
         padding[side] = [outer + inner for outer, inner in zip(space, op.attrs[side])]
-    return rebuild(op, _in_layout(x, perm), weight, bias, **padding)
+    return rebuild(op, in_layout(x, perm), weight, bias, **padding)

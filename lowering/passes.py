@@ -45,6 +45,11 @@ class Pass:
     def with_options(self, **options: Any) -> Self:
         return replace(self, options={**self.options, **options})
 
+    def __str__(self) -> str:
+        """The pass as a pipeline names it."""
+        options = " ".join(f"{name}={getattr(v, 'name', v)}" for name, v in self.options.items())
+        return f"{self.name}{{{options}}}" if options else self.name
+
     def __call__(self, module: ModuleOp) -> None:
         self.function(module, **self.options)
 
@@ -58,10 +63,10 @@ def run_passes(module: ModuleOp, passes: Iterable[Pass]) -> None:
     with paused_garbage_collection():
         for step in passes:
             for observer in observers:
-                observer.before_pass(step.name, module)
+                observer.before_pass(str(step), module)
             step(module)
             for observer in reversed(observers):
-                observer.after_pass(step.name, module)
+                observer.after_pass(str(step), module)
 
 
 @contextmanager

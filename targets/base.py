@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.types import Array, TensorType
+from fxdsl.dialects.types import F32, Array, DType, TensorType
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
 
@@ -25,9 +25,6 @@ class Runner(ABC):
 
 class Binary(ABC):
     """A model that is compiled for a target."""
-
-    suffixes: tuple[str, ...]
-    """The kinds of file that it can be saved as, the usual one first."""
 
     @abstractmethod
     def serialize(self, suffix: str) -> bytes | bytearray | memoryview: ...
@@ -48,6 +45,11 @@ class Target(ABC):
     name: str
     rules: RuleSet
     """From `nn` to the target's dialect. An op that they all refuse is decomposed."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+    """The kinds of file that its binaries can be saved as, the usual one first."""
+    precision: ClassVar[DType] = F32
+    """The widest float that it computes in."""
 
     def before_quantization(self) -> Sequence[Pass]:
         """Passes on float `nn` that pay off only where the model will be quantized."""

@@ -1,0 +1,9 @@
+"""Recomposition: finding composite ops by the structure of their steps."""
+
+from fxdsl.lowering.recompose.activations import ACTIVATIONS
+from fxdsl.lowering.recompose.attention import ATTENTION
+from fxdsl.lowering.recompose.linear import LINEAR
+from fxdsl.lowering.recompose.norms import NORMS
+from fxdsl.lowering.recompose.spellings import SPELLINGS
+
+RECOMPOSITIONS = (SPELLINGS, NORMS, ACTIVATIONS, LINEAR, ATTENTION)
