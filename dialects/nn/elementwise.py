@@ -129,6 +129,9 @@ def _clamp_type(x: Value, min: float, max: float) -> TensorType:
 )
 def clamp(x: Array, *, min: float = -math.inf, max: float = math.inf) -> Array:
     """Limits x to [min, max]. ReLU is a clamp from zero."""
+    if x.dtype in INTEGERS:  # with float bounds, NumPy would round large integers
+        limits = np.iinfo(x.dtype)
+        min, max = (int(sorted((limits.min, bound, limits.max))[1]) for bound in (min, max))
     return np.clip(x, min, max)
 
 
