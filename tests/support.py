@@ -84,6 +84,14 @@ def assert_interprets(module, model, inputs, decibels=90):
     assert_matches(eager(model, inputs), interpret(module, *map(as_array, inputs)), decibels)
 
 
+def canonical(model, inputs, form="exported", decibels=90):
+    """The model after `canonicalize`, which is checked to give PyTorch's numbers."""
+    module = fxdsl.import_program(export(model, inputs, form))
+    fxdsl.run_pipeline(module, "canonicalize")
+    assert_interprets(module, model, inputs, decibels)
+    return module
+
+
 def assert_on_target(target, model, inputs, decibels=None, **options):
     """Compiles a module or function, and checks it on the vendor's tool against eager PyTorch."""
     artifact = fxdsl.compile(export(model, inputs), target=target, **options)
