@@ -1,0 +1,1 @@
+"""Ops on quantized types, in the integer arithmetic of TOSA."""
