@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.types import F32, Array, DType, TensorType
 from fxdsl.lowering.passes import Pass
+from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
 
 
@@ -46,6 +47,8 @@ class Target(ABC):
     rules: RuleSet
     """From `nn` to the target's dialect. An op that they all refuse is decomposed."""
 
+    integers: ClassVar[IntegerFormats] = IntegerFormats()
+    """The forms that the quantizer gives its tensors."""
     suffixes: ClassVar[tuple[str, ...]]
     """The kinds of file that its binaries can be saved as, the usual one first."""
     precision: ClassVar[DType] = F32

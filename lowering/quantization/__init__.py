@@ -1,0 +1,1 @@
+"""Quantization: fusing a PT2E graph's scales into types, and quantizing float IR directly."""

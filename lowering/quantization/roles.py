@@ -1,0 +1,30 @@
+"""What quantization must know about each op."""
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
+
+WEIGHTED = frozenset({nn.linear, nn.conv, nn.conv_transpose})
+"""Ops on (x, weight, bias), with the output channels along the weight's first axis."""
+
+PRODUCTS = WEIGHTED | {nn.matmul, nn.attention}
+"""Ops whose cost grows with the width of their operands."""
+
+NORMS = frozenset({nn.layer_norm, nn.rms_norm, nn.group_norm})
+COMPARISONS = frozenset({nn.equal, nn.greater, nn.greater_equal})
+
+PICKING = frozenset(
+    {kind for kind in KINDS.values() if kind.moves_data and kind.dialect == "nn"}
+    | {nn.max_pool, nn.amax, nn.amin, nn.select, nn.identity}
+)
+"""Ops whose result holds elements of their operands, so that rounding commutes with them."""
+
+
+def picks(op: TensorOp) -> bool:
+    """Whether `op` passes floats on unchanged, as far as 16-bit integers can tell."""
+    if op.kind is nn.cast:
+        return op.inputs[0].is_float and op.output.is_float
+    return op.kind in PICKING and op.output.is_float
+
+
+def floats(values: tuple[Value, ...]) -> list[Value]:
+    return [value for value in values if value.is_float]
