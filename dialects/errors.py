@@ -68,3 +68,8 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> CompileError:
     if nearest := difflib.get_close_matches(name.lower(), names, n=1):
         return CompileError(f"unknown {what} '{name}'; did you mean '{nearest[0]}'?")
     return CompileError(f"unknown {what} '{name}'; choose from: {', '.join(names) or 'none'}")
+
+
+def first_line(error: BaseException) -> str:
+    """What a library's exception says, without the pages of advice that may follow."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,1 +1,1 @@
-"""From PyTorch FX graphs to the `nn` dialect."""
+"""From PyTorch's exported FX graphs to the `nn` dialect."""

@@ -1,0 +1,78 @@
+"""Ops without an entry: PyTorch rewrites the one node in simpler ops, or runs it on constants."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.errors import CompileError, first_line
+from fxdsl.dialects.ir import Value
+from fxdsl.dialects.types import TensorType
+from fxdsl.frontend.operands import known
+from fxdsl.frontend.steps import FlatGraph
+from fxdsl.frontend.tensors import TORCH_DTYPES, to_numpy, to_torch
+
+
+def is_composite(op: OpOverload) -> bool:
+    """Whether PyTorch itself computes `op` by calling other ops."""
+    key = torch.DispatchKey.CompositeImplicitAutograd
+    return key in op.py_kernels or op.has_kernel_for_dispatch_key(key)
+
+
+def _decomposition(op: OpOverload) -> Callable[..., Any] | None:
+    from torch._decomp import decomposition_table
+
+    return op.decompose if is_composite(op) else decomposition_table.get(op)
+
+
+def expand(
+    op: OpOverload, args: Any, kwargs: Any, autocast: torch.dtype | None
+) -> tuple[FlatGraph, list[Value]] | None:
+    """A graph of other ops that computes this call, and the values to run it on."""
+    if _decomposition(op) is None:
+        return None
+    leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
+    described = tuple(leaf.type if isinstance(leaf, Value) else leaf for leaf in leaves)
+    # 1, 1.0 and True are equal as keys, and so are the two zeros, but their text differs.
+    graph = _trace(op, structure, described, repr(described), autocast)
+    return graph and (graph, [leaf for leaf in leaves if isinstance(leaf, Value)])
+
+
+@lru_cache(maxsize=1024)
+def _trace(
+    op: OpOverload, structure: Any, leaves: tuple[Any, ...], _: str, autocast: torch.dtype | None
+) -> FlatGraph | None:
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def call(*tensors: torch.Tensor) -> Any:
+        given = iter(tensors)
+        filled = [next(given) if isinstance(leaf, TensorType) else leaf for leaf in leaves]
+        args, kwargs = pytree.tree_unflatten(filled, structure)
+        with torch.autocast("cpu", autocast, enabled=autocast is not None):
+            return _decomposition(op)(*args, **kwargs)  # pyright: ignore[reportOptionalCall]
+
+    types = [leaf for leaf in leaves if isinstance(leaf, TensorType)]
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+            tensors = [torch.empty(t.shape, dtype=TORCH_DTYPES[t.dtype]) for t in types]
+            return FlatGraph(make_fx(torch.func.functionalize(call))(*tensors))
+    except Exception:  # a decomposition may decline in any way, and the caller then refuses the op
+        return None
+
+
+def run_on_constants(op: OpOverload, args: Any, kwargs: Any) -> Any:
+    """The call's results as constants, or `NotImplemented` if an operand is not a constant."""
+    arrays = {x: known(x) for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Value)}
+    if any(array is None for array in arrays.values()):
+        return NotImplemented
+    args, kwargs = pytree.tree_map_only(Value, lambda x: to_torch(arrays[x]), (args, kwargs))  # pyright: ignore
+    try:
+        results = op(*args, **kwargs)
+    except Exception as error:  # an op may be the user's own
+        raise CompileError(f"PyTorch cannot run it: {first_line(error)}") from error
+    return pytree.tree_map_only(torch.Tensor, lambda result: nn.const(to_numpy(result)), results)

@@ -1,0 +1,211 @@
+"""The one walk over an FX graph, which builds each node's `nn` ops."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.builder import Builder, current_builder
+from fxdsl.dialects.errors import CompileError, Location, Refusal
+from fxdsl.dialects.function import Function
+from fxdsl.dialects.ir import Value
+from fxdsl.dialects.kinds import declare_op
+from fxdsl.dialects.types import BOOL, F64, I64, TensorType, tensor
+from fxdsl.frontend import aten  # noqa: F401  (fills the table)
+from fxdsl.frontend.expansion import expand, run_on_constants
+from fxdsl.frontend.locations import location_of_node
+from fxdsl.frontend.mutation import Writes, functional_form
+from fxdsl.frontend.operands import cast, full
+from fxdsl.frontend.sizes import Sizes
+from fxdsl.frontend.steps import FlatGraph, Step
+from fxdsl.frontend.table import entry_for, refuse_unless
+from fxdsl.frontend.tensors import to_numpy
+
+refused = declare_op(
+    "nn.refused", doc="Stands for a result of a node that could not be imported.", folds=False
+)
+
+_NO_ENTRY = "the importer has no entry for it"
+_MAX_EXPANSION_DEPTH = 16
+
+
+class GraphImporter:
+    """Builds the functions of one module. A refused node is recorded, and the walk goes on."""
+
+    def __init__(self) -> None:
+        self.module = ModuleOp([])
+        self.sizes = Sizes()
+        self.refusals: dict[Node, Refusal] = {}
+        self._origins: dict[int, tuple[Location, Node]] = {}
+        self._expanding: list[OpOverload] = []
+        self._bodies = 0
+
+    def origin(self, location: Location) -> Node | None:
+        """The FX node behind an op's `source`, which rewrites hand on to the ops that they build."""
+        return self._origins.get(id(location), (None, None))[1]
+
+    def locate(self, node: Node) -> Location:
+        """Gives the ops that follow the place of `node`."""
+        location = location_of_node(node)
+        self._origins[id(location)] = location, node
+        current_builder().at(location)
+        return location
+
+    def walk(self, graph: FlatGraph, values: dict[Node, Any], writes: Writes) -> Any:
+        """The graph's outputs. `values` holds its placeholders, and then their final values."""
+        original = writes.original
+
+        def value_of(node: Node) -> Any:
+            return values[original.get(node, node)]
+
+        for step in graph.steps:
+            args = map_arg(step.args, value_of)
+            kwargs = map_arg(step.kwargs, value_of) if step.kwargs else step.kwargs
+            run = self._run if self._expanding else self._run_or_record
+            values[original.get(step.node, step.node)] = run(step, args, kwargs)
+        return map_arg(graph.outputs, value_of)
+
+    def _run_or_record(self, step: Step, args: Any, kwargs: Any) -> Any:
+        location = self.locate(step.node)
+        try:
+            return self._run(step, args, kwargs)
+        except CompileError as error:
+            self.refusals[step.node] = Refusal(_describe(step), error.message, location)
+            return _stand_in(step.node.meta.get("val"), self.sizes)
+
+    def _run(self, step: Step, args: Any, kwargs: Any) -> Any:
+        op, example = step.op, step.node.meta.get("val")
+        if op is operator.getitem:
+            result = args[0][args[1]]
+            return result() if callable(result) else result
+        if op is torch.ops.higher_order.cond:
+            return self._cond(*args)
+        if op is torch.ops.higher_order.while_loop:
+            return self._while_loop(*args)
+        refuse_unless(isinstance(op, OpOverload), _NO_ENTRY)
+        out = self.sizes.type_of(example)
+        if isinstance(out, TensorType) and out.size == 0:
+            return full(out.shape, 0, out.dtype)
+        args = [nn.const(to_numpy(x)) if isinstance(x, torch.Tensor) else x for x in args]
+        if step.is_mutable:
+            result = self._call(functional_form(op), args, kwargs, out, step.autocast)
+            return _checked(cast(result, out.dtype), out)
+        return _checked(self._call(op, args, kwargs, out, step.autocast), out)
+
+    def _call(self, op: Any, args: Any, kwargs: Any, out: Any, autocast: torch.dtype | None) -> Any:
+        if (entry := entry_for(op)) is not None:
+            if autocast is not None and op.has_kernel_for_dispatch_key(_AUTOCAST_KEY):
+                args = _autocast(args, out)
+            if (result := entry(args, kwargs, out)) is not NotImplemented:
+                return result
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        failure = CompileError("its result is random" if is_random else _NO_ENTRY)
+        try:
+            if (result := self._expand(op, args, kwargs, autocast)) is not NotImplemented:
+                return result
+        except CompileError as error:
+            failure = error
+        if is_random or (result := run_on_constants(op, args, kwargs)) is NotImplemented:
+            raise failure
+        return result
+
+    def _expand(self, op: OpOverload, args: Any, kwargs: Any, autocast: torch.dtype | None) -> Any:
+        too_deep = len(self._expanding) > _MAX_EXPANSION_DEPTH
+        if too_deep or (expansion := expand(op, args, kwargs, autocast)) is None:
+            return NotImplemented
+        graph, operands = expansion
+        self._expanding.append(op)
+        try:
+            return self.walk(graph, dict(zip(graph.placeholders, operands)), Writes(graph))
+        finally:
+            self._expanding.pop()
+
+    def _cond(self, flag: Any, if_true: GraphModule, if_false: GraphModule, operands: Any) -> Any:
+        branches = [self._body("branch", body, operands) for body in (if_true, if_false)]
+        types, other_types = ([value.type for value in branch.outputs] for branch in branches)
+        refuse_unless(types == other_types, "both branches must give the same shapes and dtypes")
+        names = {"if_true": branches[0].name, "if_false": branches[1].name}
+        return nn.cond.results(cast(flag, BOOL), *_tensors(operands), out=types, **names)
+
+    def _while_loop(self, test: GraphModule, body: GraphModule, carried: Any, others: Any) -> Any:
+        carried = [_as_tensor(x) for x in carried]
+        operands = [*carried, *others]
+        tester, stepper = self._body("test", test, operands), self._body("body", body, operands)
+        stepper.set_outputs([*stepper.outputs, *stepper.inputs[len(carried) :]])
+        types = [value.type for value in stepper.inputs]
+        refuse_unless(types == [x.type for x in stepper.outputs], "the body must keep all shapes")
+        names = {"test": tester.name, "body": stepper.name}
+        return nn.while_loop.results(*_tensors(operands), out=types, **names)[: len(carried)]
+
+    def _body(self, role: str, body: GraphModule, operands: Sequence[Any]) -> Function:
+        """A private function of the tensors among `operands`. It stands above its user."""
+        self._bodies += 1
+        types = [value.type for value in _tensors(operands)]
+        function, graph = Function.create(f"{role}.{self._bodies}", types, True), FlatGraph(body)
+        inputs = iter(function.inputs)
+        arguments = [next(inputs) if isinstance(x, Value) else x for x in operands]
+        with Builder(function.block, simplify=False):
+            outputs = self.walk(graph, dict(zip(graph.placeholders, arguments)), Writes(graph))
+            outputs = outputs if isinstance(outputs, Sequence) else [outputs]
+            function.set_outputs([_as_tensor(x) for x in outputs])
+        self.module.body.block.add_op(function.op)
+        return function
+
+
+_AUTOCAST_KEY = torch.DispatchKey.AutocastCPU
+
+
+def _autocast(args: Any, out: Any) -> Any:
+    """An op that autocast knows takes its floats in the dtype of its result."""
+    dtype = (out if isinstance(out, TensorType) else out[0]).dtype
+
+    def convert(x: Any) -> Any:
+        return cast(x, dtype) if isinstance(x, Value) and x.is_float and x.dtype != F64 else x
+
+    return torch.fx.node.map_aggregate(args, convert)
+
+
+def _tensors(operands: Sequence[Any]) -> list[Value]:
+    return [x for x in operands if isinstance(x, Value)]
+
+
+def _as_tensor(x: Any) -> Value:
+    return x if isinstance(x, Value) else nn.const(x)
+
+
+def _checked(result: Any, out: Any) -> Any:
+    """`result`, if it has the type that PyTorch recorded."""
+    if isinstance(out, list):
+        return [_checked(*pair) for pair in zip(result, out)]
+    if callable(result):
+        return lambda: _checked(result(), out)
+    if out is not None and getattr(result, "type", None) != out:
+        got = getattr(result, "type", result)
+        raise CompileError(f"its entry gives {got}, but PyTorch gives {out}")
+    return result
+
+
+def _stand_in(example: Any, sizes: Sizes) -> Any:
+    if isinstance(example, list | tuple):
+        return [_stand_in(item, sizes) for item in example]
+    return refused(out=sizes.type_of(example) or tensor((), I64))
+
+
+def _describe(step: Step) -> str:
+    operands = ", ".join(_describe_value(node.meta.get("val")) for node in step.inputs)
+    name = step.op if isinstance(step.op, OpOverload) else getattr(step.op, "__name__", step.op)
+    return f"{name}({operands}) -> {_describe_value(step.node.meta.get('val'))}"
+
+
+def _describe_value(example: Any) -> str:
+    if isinstance(example, list | tuple):
+        return f"({', '.join(map(_describe_value, example))})"
+    if not isinstance(example, torch.Tensor):
+        return type(example).__name__
+    return f"{str(example.dtype).removeprefix('torch.')}{list(example.shape)}"

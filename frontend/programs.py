@@ -1,0 +1,27 @@
+"""The things that users hand us, as exported programs."""
+
+import os
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from fxdsl.dialects.errors import CompileError, first_line
+
+
+def as_program(model: Any, example_inputs: Any = None) -> ExportedProgram:
+    """The program of an `ExportedProgram`, a `.pt2` path, or a module with example inputs."""
+    if isinstance(model, ExportedProgram):
+        return model
+    if isinstance(model, str | os.PathLike):
+        return torch.export.load(model)
+    if not isinstance(model, torch.nn.Module):
+        expected = "an ExportedProgram, a .pt2 path or a torch.nn.Module"
+        raise CompileError(f"the model must be {expected}, not {type(model).__name__}")
+    if example_inputs is None:
+        raise CompileError("a torch.nn.Module needs example_inputs")
+    inputs = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
+    try:
+        return torch.export.export(model, tuple(inputs))
+    except Exception as error:  # exporting runs the user's own code
+        raise CompileError(f"torch.export cannot export the model: {first_line(error)}") from error

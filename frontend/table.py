@@ -1,0 +1,76 @@
+"""The table of importer entries: for each PyTorch op, a function that builds `nn` ops."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+
+from fxdsl.dialects.errors import CompileError
+
+EntryFunction = TypeVar("EntryFunction", bound=Callable[..., Any])
+
+_PLACEMENT = frozenset(
+    {"layout", "device", "pin_memory", "memory_format", "non_blocking", "dim_order"}
+    | {"requires_grad", "sparse_grad", "implicit"}
+)
+"""Keyword arguments that say where a tensor is kept or how it is trained, but not what it holds."""
+
+
+class Entry(NamedTuple):
+    build: Callable[..., Any]
+    wants_out: bool
+
+    def __call__(self, args: Any, kwargs: dict[str, Any], out: Any) -> Any:
+        kwargs = {name: value for name, value in kwargs.items() if name not in _PLACEMENT}
+        return (
+            self.build(*args, **kwargs, out=out) if self.wants_out else self.build(*args, **kwargs)
+        )
+
+
+_ENTRIES: dict[str, Entry] = {}
+
+
+def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunction], EntryFunction]:
+    """Makes a function the importer's entry for `ops`.
+
+    An op is an overload, or all overloads of a name: `torch.ops.mylib.swish`, `"mylib::swish"`,
+    or for ATen just `"add"` and `"add.Tensor"`. One string may list several. An entry also serves
+    the op's in-place and `_copy` forms.
+
+    The function takes the op's arguments, with a `Value` for each tensor, and the result's type
+    if it has a parameter `out`. It returns the result, or a list of them in which a function may
+    stand for one that is built only if it is used. It returns `NotImplemented` to leave the node to
+    PyTorch's decomposition, and raises `CompileError` to refuse it.
+    """
+
+    def register(build: EntryFunction) -> EntryFunction:
+        entry = Entry(build, "out" in inspect.signature(build).parameters)
+        for op in ops:
+            for name in op.split() if isinstance(op, str) else [_qualified_name(op)]:
+                _ENTRIES[name if "::" in name else f"aten::{name}"] = entry
+        entry_for.cache_clear()
+        return build
+
+    return register
+
+
+def _qualified_name(op: OpOverload | OpOverloadPacket) -> str:
+    if isinstance(op, OpOverloadPacket):
+        return op._qualified_op_name
+    return f"{op._schema.name}.{op._overloadname}"
+
+
+@cache
+def entry_for(op: OpOverload) -> Entry | None:
+    name = op._schema.name
+    names = [name, name.removesuffix("_copy")] if torch.Tag.view_copy in op.tags else [name]
+    keys = (key for name in names for key in (f"{name}.{op._overloadname}", name))
+    return next((_ENTRIES[key] for key in keys if key in _ENTRIES), None)
+
+
+def refuse_unless(condition: object, reason: str) -> None:
+    if not condition:
+        raise CompileError(reason)

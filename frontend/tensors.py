@@ -1,0 +1,44 @@
+"""PyTorch's tensors and dtypes as NumPy's, and back, without copying."""
+
+import warnings
+
+import numpy as np
+import torch
+
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.types import BF16, DTYPES, Array, DType
+
+TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.name) for d in DTYPES.values()}
+_NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
+
+
+def to_dtype(dtype: torch.dtype) -> DType:
+    if dtype not in _NUMPY_DTYPES:
+        raise CompileError(f"tensors of {dtype} are not supported")
+    return _NUMPY_DTYPES[dtype]
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    """An array over the tensor's own memory, if that is on the CPU."""
+    dtype = to_dtype(tensor.dtype)
+    if tensor.is_meta or tensor.layout != torch.strided or _is_subclass(tensor):
+        kind = f"{type(tensor).__name__} ({tensor.layout}, on '{tensor.device}')"
+        raise CompileError(f"expected a dense tensor that holds data, but got a {kind}")
+    if dtype == BF16:  # which NumPy itself lacks
+        return tensor.detach().view(torch.int16).numpy(force=True).view(BF16)
+    return tensor.numpy(force=True)
+
+
+def _is_subclass(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def to_torch(array: Array) -> torch.Tensor:
+    """A tensor over the array's own memory. Do not write to it if the array is read-only."""
+    array = np.asarray(array)
+    if array.dtype == BF16:
+        return to_torch(array.view(np.int16)).view(torch.bfloat16)
+    if any(stride < 0 for stride in array.strides):
+        array = array.copy()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about read-only arrays
+        return torch.from_numpy(array)
