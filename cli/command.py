@@ -1,7 +1,9 @@
 """What all commands share: reading arguments, and ending with one message and an exit status."""
 
 import argparse
+import gc
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -42,12 +44,34 @@ class Parser(argparse.ArgumentParser):
         return super()._parse_optional(arg_string)
 
 
+def add_input_options(parser: Parser) -> None:
+    parser.add_argument(
+        "-i",
+        "--inputs",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="the model's inputs, in order: one .npz file, or a .npy file for each",
+    )
+    parser.add_argument("--seed", type=_seed, default=0, help="of the inputs, when none are given")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not '{text}'")
+    return int(text)
+
+
 def execute(parser: Parser, argv: Sequence[str] | None) -> int:
-    """Runs the command that `parser` sets as `run`, and gives its exit status."""
+    """Runs the "module:function" that `parser` sets as `run`, and gives the exit status.
+
+    It is imported only now, so that help and mistakes are answered at once.
+    """
     try:
         with _terminate_as_interrupt():
             arguments = parser.parse_args(argv)
-            arguments.run(arguments)
+            pkgutil.resolve_name(f"fxdsl.cli.{arguments.run}")(arguments)
             sys.stdout.flush()
         return 0
     except SystemExit as exit_:
@@ -65,6 +89,9 @@ def execute(parser: Parser, argv: Sequence[str] | None) -> int:
             raise
         print(render(_explained(error)), file=sys.stderr)
         return FAILED
+    finally:
+        if argv is None:
+            gc.freeze()  # the process ends here, and need not search its objects for cycles first
 
 
 def _explained(error: Exception) -> CompileError:

@@ -16,6 +16,7 @@ _NESTING = {
 class Lexer(MLIRLexer):
     bare_identifier_suffix_regex = re.compile(r"[\w$.]*")
     _suffix_id = re.compile(r"[0-9]+|(?:[^\W\d]|[$.-])[\w$.-]*")
+    _fractional_suffix_regex = re.compile(r"(?:\.[0-9]*)?[eE][+-]?[0-9]+|\.[0-9]*")
     _whitespace_regex = re.compile(r"(?:\s+|//[^\n]*)*+")
     # xDSL's own takes exponential time on a string that is never closed.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')

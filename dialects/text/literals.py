@@ -15,14 +15,18 @@ from fxdsl.dialects.text.types import format_float, nest
 from fxdsl.dialects.types import BOOL, DTYPE_NAMES, DTYPES, FLOATS, Array, DType, Shape
 
 _WORDS: dict[str, Any] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan, **DTYPES}
-_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f-\xa0\u2028\u2029\ufeff]|(?<=/)/')
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f-\xa0\u2028\u2029\ufeff\ud800-\udfff]|(?<=/)/')
+_ELEMENT = re.compile(r"[^\s,\[\]]+")
 
 
 @lru_cache(maxsize=4096)
 def quote(text: str) -> str:
     """A string literal. No user's text can end it, break its line or look like a comment."""
-    escaped = _NEEDS_ESCAPE.sub(lambda m: "".join(f"\\{b:02X}" for b in m[0].encode()), text)
-    return f'"{escaped}"'
+    return f'"{_NEEDS_ESCAPE.sub(_escape, text)}"'
+
+
+def _escape(match: re.Match[str]) -> str:
+    return "".join(f"\\{byte:02X}" for byte in match[0].encode(errors="replace"))
 
 
 def unquote(literal: str) -> str:
@@ -46,6 +50,9 @@ def format_value(value: Any) -> str:
     match value:
         case bool():
             return str(value).lower()
+        case float() if math.isnan(value):
+            text = _format_element(np.float64(value))
+            return text if text == "nan" else f"nan({text})"
         case float():
             return format_float(value)
         case str():
@@ -61,17 +68,20 @@ def format_value(value: Any) -> str:
 
 
 def parse_attrs(parser: AttrParser) -> dict[str, Any]:
-    def parse_entry() -> tuple[str, Any]:
-        name = parser.parse_identifier()
+    attrs: dict[str, Any] = {}
+
+    def parse_entry() -> None:
+        start = parser.pos
+        if (name := parser.parse_identifier()) in attrs:
+            parser.raise_error(f"attribute '{name}' is given twice", start)
         parser.parse_punctuation("=")
         items = parser.parse_optional_comma_separated_list(
             parser.Delimiter.SQUARE, lambda: _parse_scalar(parser)
         )
-        return name, _parse_scalar(parser) if items is None else tuple(items)
+        attrs[name] = _parse_scalar(parser) if items is None else tuple(items)
 
-    return dict(
-        parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry) or ()
-    )
+    parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_entry)
+    return attrs
 
 
 def _parse_scalar(parser: AttrParser) -> Any:
@@ -83,6 +93,10 @@ def _parse_scalar(parser: AttrParser) -> Any:
         return sign * parser.parse_number()
     if word not in _WORDS or (sign < 0 and word != "inf"):
         parser.raise_error("expected a number, string, list, boolean or element type", start)
+    if word == "nan" and parser.parse_optional_punctuation("("):
+        bits = parser.parse_integer()
+        parser.parse_punctuation(")")
+        return np.uint64(bits).view(np.float64).item()
     return _WORDS[word] if sign > 0 else -math.inf
 
 
@@ -100,16 +114,19 @@ def _format_element(element: Any) -> str:
 
 
 def parse_dense(text: str, shape: Shape, dtype: DType) -> Array:
-    """The array for the inside of `dense<...>`: one element for all, or each in order."""
-    words = re.findall(r"[^\s,\[\]]+", text)
+    """The array for the inside of `dense<...>`: one element for all, a flat list or nested lists."""
+    words, layout = _ELEMENT.findall(text), "".join(_ELEMENT.sub("x", text).split())
     try:
         flat = np.array([_parse_element(word, dtype) for word in words], dtype)
-        if len(words) == 1 and "[" not in text:
-            return np.broadcast_to(flat[0], shape)
-        return flat.reshape(shape)
-    except (ValueError, OverflowError, KeyError, TypeError):
+        array = np.broadcast_to(flat[0], shape) if layout == "x" else flat.reshape(shape)
+    except (ValueError, ArithmeticError, KeyError, TypeError):
         expected = f"{math.prod(shape)} element(s) of type {DTYPE_NAMES[dtype]}"
         raise CompileError(f"expected {expected}") from None
+    if words and layout != "x":
+        layouts = (nest(["x"] * len(words), sizes, "[]") for sizes in (shape, flat.shape))
+        if layout not in (nested.replace(" ", "") for nested in layouts):
+            raise CompileError(f"expected a flat list, or lists nested as {list(shape)}")
+    return array
 
 
 def _parse_element(word: str, dtype: DType) -> Any:
@@ -120,4 +137,7 @@ def _parse_element(word: str, dtype: DType) -> Any:
     if word.startswith("0x"):
         return np.array(int(word, 16), f"u{dtype.itemsize}").view(dtype)
     with np.errstate(over="ignore"):
-        return np.array(float(word), dtype)
+        element = np.array(float(word), dtype)
+    if math.isinf(element) and "inf" not in word.lower():
+        raise OverflowError
+    return element

@@ -19,7 +19,7 @@ from xdsl.utils.lexer import Input
 from fxdsl.dialects import nn, quant  # noqa: F401  (defines their ops)
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, InvalidOp, Location, check, unknown_name
-from fxdsl.dialects.function import Function, verify
+from fxdsl.dialects.function import Function, all_ops, verify
 from fxdsl.dialects.ir import KINDS, Attrs, LocationAttr, TensorOp, location_of
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.text.lexer import Lexer
@@ -29,7 +29,7 @@ from fxdsl.dialects.types import Array, TensorType, tensor
 
 # Imported when the text first uses them, so that no other text waits for them.
 _TARGET_DIALECTS = {"tosa": "fxdsl.targets.tosa.target", "qnn": "fxdsl.targets.qnn.target"}
-_DENSE = re.compile(r"dense<([^<>]*)>")
+_DENSE = re.compile(r"dense\s*<([^<>]*)>")
 _PLAIN_LOCATION = re.compile(r'loc\("([^"\\\n]*)"\("([^"\\\n]*)":(\d{1,9}):(\d{1,9})\)\)')
 
 
@@ -51,11 +51,23 @@ def parse_module(
     module = ModuleParser(text, name, weights, first_line).parse()
     try:
         verify(module)
-    except CompileError:
+    except Exception:
         # The fault is in this text, so name its place here and not the model's source line.
-        verify(ModuleParser(text, name, weights, first_line).parse(written_locations=False))
+        _diagnose(ModuleParser(text, name, weights, first_line).parse(written_locations=False))
         raise
     return module
+
+
+def _diagnose(module: ModuleOp) -> None:
+    try:
+        verify(module)
+    except (ValueError, LookupError, ArithmeticError, TypeError):
+        # A type rule may take for granted what the builders ensure and text does not.
+        for op in all_ops(module):
+            try:
+                op.verify()
+            except (ValueError, LookupError, ArithmeticError, TypeError) as error:
+                raise InvalidOp(f"{op.signature} is not valid: {error}", op.source) from error
 
 
 class ModuleParser(Parser):

@@ -21,7 +21,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, Location
-from fxdsl.dialects.files import PathLike, atomic_file, file_errors
+from fxdsl.dialects.files import PathLike, atomic_file, file_errors, is_stream
 from fxdsl.dialects.text import weights as safetensors
 from fxdsl.dialects.text.literals import quote, unquote
 from fxdsl.dialects.text.parser import parse_module
@@ -31,7 +31,10 @@ from fxdsl.dialects.types import Array
 FORMAT_VERSION = "1"
 SEPARATOR = b"// -----\n"
 _HEADER = re.compile(
-    r'^// fxdsl-ir (\w+)(?: weights ("(?:[^"\\\n]|\\[0-9A-F]{2})*") checksum (\w+))?(.*)', re.M
+    r"^[ \t]*// fxdsl-ir (?P<version>\w+)"
+    r'(?P<weights> weights (?:below|(?P<file>"(?:[^"\\\n]|\\[0-9A-F]{2})*") checksum (?P<sum>\w+)))?'
+    r"(?P<rest>.*)",
+    re.MULTILINE,
 )
 _NAMED = re.compile(r"^[^/\n]*weights<", re.M)
 _SEPARATOR = re.compile(rb"\s*// -{5,}\s*")
@@ -55,25 +58,26 @@ class Source:
     def lacks_weights(self) -> bool:
         """Whether the text names weights that it came without, as a test's often does."""
         header = _HEADER.search(self.text)
-        return not (self.attached or (header and header[2])) and bool(_NAMED.search(self.text))
+        return not (header and header["weights"]) and bool(_NAMED.search(self.text))
 
     def _weights(self) -> Mapping[str, Array] | None:
-        header = _HEADER.search(self.text)
-        line = self.first_line + (self.text.count("\n", 0, header.start()) if header else 0)
+        if (header := _HEADER.search(self.text)) is None:
+            return None
+        line = self.first_line + self.text.count("\n", 0, header.start())
         try:
-            if header:
-                _check_version(header[1], "the IR")
-                if header[4].strip():
-                    raise CompileError('expected // fxdsl-ir 1 weights "FILE" checksum HEX')
-            if self.attached:
-                return _decode(self.attached, "the data after the IR")
-            return self._map(unquote(header[2]), header[3]) if header and header[2] else None
+            _check_version(header["version"], "the IR")
+            if header["rest"].strip():
+                raise CompileError('expected // fxdsl-ir 1 weights "FILE" checksum HEX')
+            if header["file"]:
+                return self._map(unquote(header["file"]), header["sum"])
+            return _decode(self.attached, "the data after the IR") if header["weights"] else None
         except CompileError as error:
             raise CompileError(error.message, Location(self.name, line, 1)) from None
 
     def _map(self, name: str, checksum: str) -> Mapping[str, Array]:
         text_file = self.path or Path("-")
-        path, folders = text_file.parent / name, (text_file.parent, text_file.resolve().parent)
+        folders = (text_file.parent, _real(text_file).parent)  # these differ for a link
+        path = next((f / name for f in folders if os.path.exists(f / name)), folders[0] / name)
         with file_errors("read the weights file", path):
             plain = Path(name).name == name and "\0" not in name
             if not plain or _real(path).parent not in map(_real, folders):
@@ -143,7 +147,7 @@ def load_module(path: PathLike) -> ModuleOp:
 
 def weights_path(path: PathLike) -> Path:
     """Not `model.safetensors`, which is what checkpoints are called."""
-    return Path(f"{path}.safetensors")
+    return Path(f"{_real(Path(path))}.safetensors")
 
 
 def save_module(
@@ -154,6 +158,10 @@ def save_module(
     locations: bool = True,
 ) -> None:
     """Writes `preamble` and the IR to `path`, and its large constants beside it."""
+    if is_stream(path):
+        with atomic_file(path) as stream:
+            stream.write(preamble.encode())
+            return write_stream(module, stream, weights, locations)
     printer = ModulePrinter(locations)
     text, header = printer.text_of(module), f"// fxdsl-ir {FORMAT_VERSION}"
     with ExitStack() as files:
@@ -186,8 +194,9 @@ def write_stream(
 ) -> None:
     """Writes the IR and, unless told otherwise, its large constants after it."""
     printer = ModulePrinter(locations)
-    stream.write(f"// fxdsl-ir {FORMAT_VERSION}\n{printer.text_of(module)}".encode())
-    if weights and printer.weights:
+    text, weights = printer.text_of(module), weights and bool(printer.weights)
+    stream.write(f"// fxdsl-ir {FORMAT_VERSION}{' weights below' * weights}\n{text}".encode())
+    if weights:
         header = safetensors.encode_header(printer.weights, {"fxdsl-weights": FORMAT_VERSION})
         for data in chain([header], safetensors.encode_data(printer.weights)):
             for start in range(0, len(data), _BYTES_PER_LINE):

@@ -1,0 +1,148 @@
+"""The arguments of `fxdsl` and its commands."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+
+from fxdsl.cli import extensions
+from fxdsl.cli.command import Parser, add_input_options, execute
+
+_MODEL = "a .pt2 file from torch.export.save, a file of IR, or - for IR on standard input"
+_TARGET = "tosa, qnn, qnn:SM8750, ethos-u85-256, ethos-u55-128, vgf, ..."
+
+
+def make_parser() -> Parser:
+    parser = Parser(prog="fxdsl", description="Compiles PyTorch models for TOSA, Ethos-U and QNN.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, run: str, summary: str, model: str = _MODEL) -> Parser:
+        added = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        added.set_defaults(run=run)
+        added.add_argument("model", help=model)
+        added.add_argument(
+            "--size",
+            action="append",
+            default=[],
+            type=_size,
+            metavar="NAME=N",
+            help="the size of a dynamic dimension",
+        )
+        extensions.add_load_option(added)
+        return added
+
+    _import(command("import", "commands:import_", "turn a model into nn IR"))
+    _compile(command("compile", "commands:compile_", "compile a model for a target"))
+    saved = "a .tosa, .pte or .bin file, a file of IR, or a .pt2 file"
+    _run(command("run", "running:run", "run a compiled file on the vendor's tool, or IR", saved))
+    _compare(command("compare", "commands:compare", "give a target's error layer by layer"))
+    _reduce(command("reduce", "commands:reduce", "shrink a failing model to a small test"))
+    return parser
+
+
+def _import(parser: Parser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        default="-",
+        metavar="FILE",
+        help="a .mlir file (default: standard output)",
+    )
+
+
+def _compile(parser: Parser) -> None:
+    add = parser.add_argument
+    _add_target_options(parser)
+    add("-o", "--output", required=True, metavar="FILE", help=".tosa, .pte, .bin, .vgf or .mlir")
+    add("--fallback", action="store_true", help="leave what the target lacks to the CPU")
+    add("-p", "--passes", action="append", default=[], help="more passes, after canonicalize")
+    add("--check", action="store_true", help="run the result, and fail if it differs from PyTorch")
+    add(
+        "--min-snr",
+        type=float,
+        metavar="DB",
+        help="what --check demands (default: 60, or 30 with 16-bit floats, or 10 if quantized)",
+    )
+    add("--summary", action="store_true", help="print op counts, memory and the vendor's figures")
+    add_input_options(parser)
+    extensions.add_workbench_options(parser)
+
+
+def _run(parser: Parser) -> None:
+    add = parser.add_argument
+    add_input_options(parser)
+    add("-o", "--output", metavar="FILE", help="save the outputs as .npz, or the only one as .npy")
+    add("--method", help="(default: the first)")
+    add("-t", "--target", help="run IR or a .pt2 file on this target, not on the interpreter")
+
+
+def _compare(parser: Parser) -> None:
+    _add_target_options(parser)
+    add_input_options(parser)
+    extensions.add_workbench_options(parser)
+
+
+def _reduce(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the .mlir to write")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("-p", "--passes", help="keep an error or a change of results in these passes")
+    add("-t", "--target", help="keep an error or a mismatch on this target")
+    add(
+        "--test",
+        type=shlex.split,
+        metavar="COMMAND",
+        help="keep a non-zero exit of this command, which gets a .mlir file as its last argument",
+    )
+    add_input_options(parser)
+
+
+def _add_target_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("-t", "--target", required=True, help=_TARGET)
+    add("--quantize", metavar="SCHEME", help="int8, a16w8 or a16w4")
+    add(
+        "--calibration",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="like --inputs, with many samples along the first axis of each array",
+    )
+    add(
+        "--precision",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="PATH=SCHEME",
+        help="another scheme, or float, for the modules whose paths match",
+    )
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, _, value = map(str.strip, text.rpartition("="))
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
+    return name, value
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, value = _assignment(text)
+    if not value.isdecimal():
+        raise argparse.ArgumentTypeError(f"the size of {name} must be a whole number")
+    return name, int(value)
+
+
+class _Version(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("fxdsl", version("fxdsl"))
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return execute(make_parser(), argv)
