@@ -153,9 +153,10 @@ class OpKind:
         if self.infer is not None:
             expected = self.result_types(op.inputs, op.attrs)
             check(len(expected) == len(op.outputs), f"it has {len(expected)} result(s)")
-            # Any float result may be quantized, so only shape and dtype are fixed.
+            # Any result may be quantized, so only the shape and the real or stored dtype are fixed.
             for type_, result in zip(expected, op.outputs):
-                if (type_.shape, type_.dtype) != (result.shape, result.dtype):
+                dtypes = result.dtype, result.type.storage
+                if type_.shape != result.shape or type_.dtype not in dtypes:
                     raise InvalidOp(f"the result must be {type_}, not {result.type}")
         if self.check is not None:
             self.check(op)
