@@ -58,7 +58,7 @@ add = _op("add", "a b", np.add, NUMBERS, "a + b", commutative=True)
 sub = _op("sub", "a b", np.subtract, NUMBERS, "a - b")
 mul = _op("mul", "a b", np.multiply, NUMBERS, "a * b", commutative=True)
 div = _op("div", "a b", _divide, NUMBERS, "a / b. Integers round toward zero.")
-pow = _op("pow", "a b", _power, NUMBERS, "a to the power b. The base may be negative.")
+pow = _op("pow", "base exponent", _power, NUMBERS, "A power. The base may be negative.")
 maximum = _op("maximum", "a b", np.maximum, NUMBERS, "The larger, or NaN.", commutative=True)
 minimum = _op("minimum", "a b", np.minimum, NUMBERS, "The smaller, or NaN.", commutative=True)
 

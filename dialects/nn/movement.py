@@ -2,6 +2,7 @@
 
 import builtins
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ _RESIZES: dict[str, Any] = {**_MOVES, "changes_nothing": lambda *_, **__: True}
 def _moved(x: Value, shape: Shape) -> TensorType:
     check(not any(isinstance(n, int) and n < 0 for n in shape), "a size cannot be negative")
     return tensor(shape, x.dtype, x.quant if x.quant and x.quant.per_tensor else None)
+
+
+def _moved_along(x: Value, axes: Collection[int], shape: Shape) -> TensorType:
+    """Scales per channel stay too, as long as their own axes are left alone."""
+    untouched = x.quant is not None and not set(axes).intersection(x.quant.axes)
+    return _moved(x, shape).with_quant(x.quant if untouched else None)
 
 
 def _along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -70,7 +77,11 @@ def _slice_type(x: Value, axis: int, start: int, stop: int, step: int) -> Tensor
     check(step > 0, "the step must be positive")
     if all(isinstance(bound, int) for bound in (start, stop, x.shape[axis])):
         check(0 <= start <= stop <= x.shape[axis], "the range must lie within the axis")
-    return _moved(x, resized(x.shape, [axis], (stop - start + step - 1) // step))
+    shape = resized(x.shape, [axis], (stop - start + step - 1) // step)
+    if (q := x.quant) and axis in q.axes and q.scale.shape[axis] == x.shape[axis] and start < stop:
+        index, limits = _along(axis, builtins.slice(start, stop, step)), (q.lowest, q.highest)
+        return tensor(shape, x.dtype, q.of(q.storage, q.scale[index], q.zero_point[index], limits))
+    return _moved_along(x, [axis], shape)
 
 
 @define_op("nn.slice", _slice_type, is_view=True, **_RESIZES)
@@ -81,7 +92,7 @@ def slice(x: Array, *, axis: int, start: int, stop: int, step: int = 1) -> Array
 
 def _reverse_type(x: Value, axis: int) -> TensorType:
     check_axes(x, axis)
-    return _moved(x, x.shape)
+    return _moved_along(x, [axis], x.shape)
 
 
 @define_op(

@@ -1,0 +1,87 @@
+"""Operations on the bits of an int32, in terms of its arithmetic."""
+
+from functools import reduce
+
+import numpy as np
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import I32
+from fxdsl.lowering.decompose.pieces import part, reshaped
+from fxdsl.lowering.rules import RuleSet, require
+
+INTEGER_BITS = RuleSet("simplify-integers")
+
+_PLACES = (1 << np.arange(32)).astype(I32)
+"""What each bit of an int32 is worth. The last one is negative."""
+
+
+def _require_int32(x: Value) -> None:
+    require(x.dtype == I32, "it is not on int32")
+
+
+def _floor_div(x: Value, divisor: Value | np.ndarray | int) -> Value:
+    """Rounds down, for a positive divisor."""
+    negative = nn.cast(x < 0, dtype=I32)
+    return (x + negative) / divisor - negative
+
+
+def _bits(x: Value) -> Value:
+    """The 32 bits of x as zeros and ones along a new last axis, the lowest first."""
+    x = reshaped(x, *x.shape, 1)
+    shifted = nn.concat(_floor_div(x, _PLACES[:31]), -nn.cast(x < 0, dtype=I32), axis=x.rank - 1)
+    return shifted - _floor_div(shifted, 2) * 2
+
+
+@INTEGER_BITS.rule(nn.not_)
+def not_to_sub(x: Value) -> Value:
+    """-1 - x"""
+    _require_int32(x)
+    return -1 - x
+
+
+@INTEGER_BITS.rule(nn.and_, nn.or_, nn.xor)
+def bitwise_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
+    """Takes both operands apart, and sums the bits of the result."""
+    _require_int32(a)
+    first, second = _bits(a), _bits(b)
+    if op.kind is nn.xor:
+        bits = nn.abs(first - second)
+    else:
+        bits = (nn.minimum if op.kind is nn.and_ else nn.maximum)(first, second)
+    return reshaped(nn.sum(bits * _PLACES, axes=[bits.rank - 1]), *op.output.shape)
+
+
+def _power_of_two(exponent: Value, table: np.ndarray) -> Value:
+    """The table's entry. As in PyTorch, a negative shift is a very long one."""
+    last = len(table) - 1
+    index = nn.select(exponent < 0, last, nn.minimum(exponent, last))
+    return nn.gather(nn.const(table, I32), index, axis=0)
+
+
+@INTEGER_BITS.rule(nn.shift_left)
+def shift_left_to_mul(a: Value, b: Value) -> Value:
+    """Times a power of two."""
+    _require_int32(a)
+    return a * _power_of_two(b, np.append(_PLACES, 0))
+
+
+@INTEGER_BITS.rule(nn.shift_right)
+def shift_right_to_div(a: Value, b: Value) -> Value:
+    """Divides by a power of two, in two steps because 2 ** 31 is no int32."""
+    _require_int32(a)
+    most = _floor_div(a, _power_of_two(b, np.append(_PLACES[:31], _PLACES[30])))
+    return nn.select((b < 0) | (b > 30), _floor_div(most, 2), most)
+
+
+@INTEGER_BITS.rule(nn.pow)
+def integer_pow_by_bits(base: Value, exponent: Value) -> Value:
+    """Squares the base for each bit of the exponent. A negative one leaves only 1 and -1."""
+    _require_int32(base)
+    bits, factors, square = _bits(nn.abs(exponent)), [], base
+    for place in range(31):
+        bit = reshaped(part(bits, exponent.rank, place, 1), *exponent.shape)
+        factors.append(nn.select(bit > 0, square, 1))
+        square = square * square
+    result = reduce(nn.mul, factors)
+    return nn.select((exponent < 0) & ~nn.equal(nn.abs(base), 1), 0, result)
