@@ -17,7 +17,7 @@ Arguments = argparse.Namespace
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 
-class Failed(Exception):
+class Failed(CompileError):
     """Ends a command that has already said why."""
 
 

@@ -57,7 +57,7 @@ def compare(arguments: Arguments) -> None:
         comparison = compare(model.module, target.name, model.inputs, **options)
     print(comparison)
     if comparison.first_divergence is not None:
-        raise Failed
+        raise Failed("a layer diverges")
 
 
 def reduce(arguments: Arguments) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fxdsl.cli.command import Arguments, Parser
 from fxdsl.dialects.errors import unknown_name
+from fxdsl.dialects.files import check_writable
 
 if TYPE_CHECKING:
     from fxdsl.lowering.rules import Rule
@@ -77,4 +78,6 @@ def workbench(arguments: Arguments, inputs: Any = None) -> AbstractContextManage
             raise unknown_name("rule", name, all_rules())
     for name in {*chosen.get("print_before", ()), *chosen.get("print_after", ())} - {"all"}:
         find_pass(name)
+    for path in filter(None, map(chosen.get, ("report", "reproducer"))):
+        check_writable(path)
     return Workbench(**chosen, inputs=inputs, seed=arguments.seed)

@@ -4,6 +4,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import nullcontext
+from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -21,29 +22,35 @@ from fxdsl.driver.pipeline import resolve
 from fxdsl.driver.registry import all_passes
 from fxdsl.lowering.passes import Pass, paused_garbage_collection, run_passes
 
+_BINARY_SUFFIXES = (".pt2", ".tosa", ".pte", ".bin", ".vgf")
+
 
 def optimize(arguments: Arguments) -> None:
     extensions.load_plugins(arguments)
     if arguments.help:
         print(arguments.help(), "passes:", *map(_summary, all_passes().values()), sep="\n")
         return
+    if Path(arguments.output).suffix.lower() in _BINARY_SUFFIXES:
+        raise CompileError(
+            f"cannot write IR to {arguments.output}: for such files, use fxdsl compile"
+        )
     if arguments.output != "-":
         check_writable(arguments.output)
     inputs = list(read_arrays(arguments.inputs).values()) or None
     passes = resolve(arguments.passes)
     sources = read_ir(arguments.input, arguments.split_input_file)
-    parts, failed = [], False
+    parts, failures = [], []
     with paused_garbage_collection(), extensions.workbench(arguments, inputs):
         for source in sources:
             module, errors = _transform(source, passes, arguments.verify_diagnostics)
             for error in errors:
                 print(render(error, source), file=sys.stderr)
             parts += [(source, module)] if module else []
-            failed = failed or bool(errors)
-    if not failed or arguments.output == "-":
-        _write(parts, arguments)
-    if failed:
-        raise Failed
+            failures += errors
+        if not failures or arguments.output == "-":
+            _write(parts, arguments)
+        if failures:
+            raise Failed(str(failures[0]))
 
 
 def _summary(step: Pass) -> str:

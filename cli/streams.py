@@ -38,12 +38,12 @@ def _output_is_kept() -> bool:
 
 
 @contextmanager
-def quoting(source: storage.Source | None) -> Iterator[None]:
+def quoting(source: storage.Source) -> Iterator[None]:
     """Shows an error with the line of `source` that it is about."""
     try:
         yield
+    except Failed:
+        raise
     except CompileError as error:
-        if source is None:
-            raise
         print(render(error, source), file=sys.stderr)
-        raise Failed from error
+        raise Failed(error.message) from error

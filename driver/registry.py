@@ -46,6 +46,7 @@ def target_modules() -> Iterator[ModuleType]:
 def find_target(name: str | Target) -> Target:
     if isinstance(name, Target):
         return name
+    _load_installed_plugins()
     if name in _user_targets:
         return _user_targets[name]
     family, colon, variant = str(name).strip().partition(":")
@@ -56,9 +57,16 @@ def find_target(name: str | Target) -> Target:
     raise unknown_name("target", str(name), (*EXAMPLE_TARGETS, *_user_targets))
 
 
+def _load_installed_plugins() -> None:
+    from fxdsl.driver.plugins import load_installed  # it imports this module
+
+    load_installed()
+
+
 def _pass_groups() -> Iterator[list[Pass]]:
     from fxdsl.driver.pipeline import core_passes
 
+    _load_installed_plugins()
     yield [*_user_passes.values(), *core_passes()]
     for module in target_modules():
         yield module.PASSES

@@ -114,7 +114,7 @@ def _format_element(element: Any) -> str:
 
 
 def parse_dense(text: str, shape: Shape, dtype: DType) -> Array:
-    """The array for the inside of `dense<...>`: one element for all, a flat list or nested lists."""
+    """The array inside `dense<...>`: one element for all, a flat list or nested lists."""
     words, layout = _ELEMENT.findall(text), "".join(_ELEMENT.sub("x", text).split())
     try:
         flat = np.array([_parse_element(word, dtype) for word in words], dtype)

@@ -32,7 +32,8 @@ FORMAT_VERSION = "1"
 SEPARATOR = b"// -----\n"
 _HEADER = re.compile(
     r"^[ \t]*// fxdsl-ir (?P<version>\w+)"
-    r'(?P<weights> weights (?:below|(?P<file>"(?:[^"\\\n]|\\[0-9A-F]{2})*") checksum (?P<sum>\w+)))?'
+    r"(?P<weights> weights (?:below|"
+    r'(?P<file>"(?:[^"\\\n]|\\[0-9A-F]{2})*") checksum (?P<sum>\w+)))?'
     r"(?P<rest>.*)",
     re.MULTILINE,
 )

@@ -34,7 +34,8 @@ def assert_is_the_sample(module):
 
 
 def replace_in(path, old, new):
-    assert old in (data := path.read_bytes())
+    data = path.read_bytes()
+    assert old in data
     path.write_bytes(data.replace(old, new))
 
 

@@ -14,11 +14,12 @@ from fxdsl.dialects.text.printer import print_module
 
 SEEDS = (Path(__file__).with_name("samples") / "syntax.mlir").read_text().split("// -----")
 TOKEN = re.compile(r'\d+|[\w.]+|"[^"\n]*"|\s+|.')
-AWKWARD = [
-    *["0", "-1", "1", "7", "99999999999999999999", "1e999", "0x", "0xFF", "nan", "-inf", "true", "²", "é", "\x00", "\\", '"', "'", "?", "*", "#", "!", "^", "@", "%"],
-    *["(", ")", "[", "]", "{", "}", "<", ">", ",", ":", "=", "->", "//", "{-#", "#-}", "^bb0:", "%x#1", "%0:2", "i64", "index", "loc(unknown)", "unit"],
-    *['"\\FF"', "dense<>", "tensor<?xf32>", "tensor<0xi1>", "builtin.module {}", "#a = 1", "\n"],
-]
+WORDS = r"""
+    0 -1 1 7 99999999999999999999 1e999 0x 0xFF nan -inf true ² é \ " ' ? * # ! ^ @ % "\FF"
+    ( ) [ ] { } < > , : = -> // {-# #-} ^bb0: %x#1 %0:2 i64 index loc(unknown) unit
+    dense<> tensor<?xf32> tensor<0xi1>
+"""
+AWKWARD = [*WORDS.split(), "\x00", "\n", "builtin.module {}", "#a = 1"]
 
 
 def mutated(generator):
