@@ -1,7 +1,7 @@
 """The `tosa` dialect: the 75 operators of TOSA 1.0, with the operands that its files have.
 
 Attributes stand in the order of the schema's fields. Only a tensor's stored type counts, so it
-may be quantized. TOSA 1.0 has no int64: here `i64` holds its 48-bit integers and its shapes.
+may be quantized or unsigned. TOSA 1.0 has no int64: `i64` holds its 48-bit integers and shapes.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -37,6 +37,11 @@ _POOL = {"kernel": Shape, "stride": Shape, "pad": Shape}
 _SUMS = {"local_bound": False, "acc_type": DType}
 
 
+def signless(dtype: DType) -> DType:
+    """The type that a file has for `dtype`: TOSA keeps unsigned bits in its signed integers."""
+    return np.dtype(f"i{dtype.itemsize}") if dtype.kind == "u" else dtype
+
+
 def _each(row: str, types: str) -> list[str]:
     return [row.replace("T", name) for name in types.split()]
 
@@ -55,14 +60,15 @@ def _op(
     result_of = {signature[:-1]: signature[-1] for signature in signatures}
 
     def stored(values: Iterable[Value]) -> Signature:
-        dtypes = tuple(value.type.storage for value in values)
+        dtypes = tuple(signless(value.type.storage) for value in values)
         return tuple(set(dtypes)) if kind.is_variadic else dtypes
 
     def infer(*values: Value, **attrs: Any) -> list[TensorType]:
         shape = shape_rule(*values, **attrs)
         if (dtype := result_of.get(stored(values))) is None:
             raise _undefined_on(stored(values))
-        return [tensor(shape, dtype)] * results
+        alike = (v.type.storage for v in reversed(values) if signless(v.type.storage) == dtype)
+        return [tensor(shape, next(alike, dtype))] * results
 
     def verify(op: TensorOp) -> None:
         expected = shape_rule(*op.inputs, **op.attrs)
@@ -70,7 +76,7 @@ def _op(
         check(0 not in expected, "a tensor cannot be empty")
         for result in op.outputs:
             check(result.shape == expected, f"the result must have the shape {list(expected)}")
-            if (signature := (*stored(op.inputs), result.type.storage)) not in allowed:
+            if (signature := (*stored(op.inputs), *stored([result]))) not in allowed:
                 raise _undefined_on(signature)
         for key in op.attrs.keys() & ENUMS.keys():
             check(op.attrs[key] in ENUMS[key], f"{key} must be one of {', '.join(ENUMS[key])}")

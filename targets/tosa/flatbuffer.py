@@ -71,6 +71,11 @@ class Layout:
         self._holes.append((self.size, size, fill))
         return self._add(struct.pack("<I", size))
 
+    def embed(self, buffer: bytes | bytearray | memoryview) -> Callable[[int], Ref]:
+        """Adds a whole flatbuffer, and gives the way from a position in it to a reference."""
+        start = self.hole(len(buffer), lambda hole: np.copyto(hole, np.frombuffer(buffer, "u1")))
+        return lambda position: Ref(start - 4 - position)
+
     def finish(self, root: Ref, identifier: bytes) -> memoryview:
         total = self.size + 8 + -self.size % 8
         array = np.zeros(total, np.uint8)

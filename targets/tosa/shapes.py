@@ -203,15 +203,17 @@ def scatter(values: Value, indices: Value, updates: Value) -> Shape:
     return values.shape
 
 
+def resized_axis(size: int, n: int, d: int, offset: int, border: int) -> int:
+    check(0 < n <= 2048 and 0 < d < 16 * n, "the scale is out of TOSA's range")
+    check(-n <= offset < 16 * n and -16 * n <= border < n, "the offset or border is out of range")
+    steps, rest = divmod((size - 1) * n - offset + border, d)
+    check(rest == 0, "the scale must divide exactly")
+    check(max(size, steps + 1) < 16384, "the image is too large to resize")
+    return steps + 1
+
+
 def resize(x: Value, scale: Value, offset: Value, border: Value, **_: Any) -> Shape:
     _check_ranks(4, x)
-    scales, space = _sizes(scale, 4), []
-    axes = zip(x.shape[1:3], scales[::2], scales[1::2], _sizes(offset, 2), _sizes(border, 2))
-    for size, n, d, start, end in axes:
-        check(0 < n <= 2048 and 0 < d < 16 * n, "the scale is out of range")
-        check(-n <= start < 16 * n and -16 * n <= end < n, "the offset or border is out of range")
-        steps, rest = divmod((size - 1) * n - start + end, d)
-        check(rest == 0, "the scale must divide exactly")
-        check(max(size, steps + 1) < 16384, "the image is too large")
-        space.append(steps + 1)
-    return (x.shape[0], *space, x.shape[3])
+    scales = _sizes(scale, 4)
+    axes = x.shape[1:3], scales[::2], scales[1::2], _sizes(offset, 2), _sizes(border, 2)
+    return (x.shape[0], *map(resized_axis, *axes), x.shape[3])

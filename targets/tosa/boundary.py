@@ -1,0 +1,65 @@
+"""Giving lowered functions the inputs and outputs that a TOSA file needs."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import quant
+from fxdsl.dialects.builder import Builder
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.function import Function, functions, methods
+from fxdsl.dialects.ir import Value
+from fxdsl.lowering.engine import erase_dead
+from fxdsl.lowering.passes import define_pass
+from fxdsl.lowering.rules import NoMatch
+from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.limits import STORED_TYPES, require_sizes, require_type
+
+
+@define_pass("quantize-signatures")
+def QUANTIZE_SIGNATURES(module: ModuleOp) -> None:
+    """Makes methods take and give integers where they would only convert from and to floats."""
+    for function in methods(module):
+        for argument in function.inputs:
+            users = [user for user in argument.users if isinstance(user, quant.quantize.op_class)]
+            types = {user.output.type for user in users}
+            if len(types) == 1 and len(users) == len(argument.users) and not argument.quant:
+                argument._type = types.pop()
+                for user in users:
+                    user.output.replace_all_uses_with(argument)
+                erase_dead(users)
+        floats = [value for value in function.outputs if value.kind is quant.dequantize]
+        function.set_outputs([v.inputs[0] if v in floats else v for v in function.outputs])
+        erase_dead(value.producer for value in floats)
+
+
+def settle_boundaries(module: ModuleOp) -> None:
+    """Leaves identities only where an output would otherwise have no operator of its own."""
+    for function in functions(module):
+        for value in (*function.inputs, *function.outputs):
+            _check(function, value)
+        types = [value.type for value in function.outputs]
+        identities = [op for op in function.ops if op.kind is tosa.identity]
+        for op in identities:
+            op.output.replace_all_uses_with(op.inputs[0])
+        erase_dead(identities)
+        outputs: dict[Value, None] = {}
+        with Builder(function.terminator) as builder:
+            for value, type_ in zip(function.outputs, types):
+                if value.kind is not None:
+                    builder.location = value.producer.location
+                if value.kind is tosa.const and not value.size:
+                    value = tosa.const(**value.attrs, out=type_)
+                elif value.kind in (None, tosa.const) or value in outputs:
+                    value = tosa.identity(value, out=type_)
+                value._type = type_
+                outputs[value] = None
+        function.set_outputs(list(outputs))
+
+
+def _check(function: Function, value: Value) -> None:
+    try:
+        if value.size or function.is_private:
+            require_type(value, STORED_TYPES)
+            require_sizes(value)
+    except NoMatch as refusal:
+        message = f"'{function.name}' takes or gives a {value.type}, but {refusal}"
+        raise CompileError(message) from None

@@ -1,0 +1,143 @@
+"""Lowering constants, and the ops that only move elements. Quantized values move as stored."""
+
+import math
+
+import numpy as np
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.nn.shapes import padded_to
+from fxdsl.dialects.types import I32, I64, Shape
+from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.limits import (
+    MAX_OPERANDS,
+    STORED_TYPES,
+    moved_types,
+    require_legal,
+    require_sizes,
+    require_type,
+)
+from fxdsl.targets.tosa.windows import interleaved
+
+MOVEMENT = RuleSet("lower-movement")
+
+
+@MOVEMENT.rule(nn.constant)
+def lower_constant(value: Constant, op: TensorOp) -> Value:
+    """An empty one can only be an output, which the file then leaves out."""
+    require_type(op.output, STORED_TYPES | {I64})
+    if value.size:
+        require_sizes(op.output)
+    return tosa.const(value=value, out=op.output.type)
+
+
+@MOVEMENT.rule(nn.reshape)
+def lower_reshape(x: Value, shape: Shape, op: TensorOp) -> Value:
+    """It also takes over the reshapes that only a change of type kept apart from it."""
+    require_legal(op, x, STORED_TYPES)
+    while x.kind in (tosa.reshape, tosa.identity):
+        x = x.inputs[0]
+    if x.shape == shape:
+        return tosa.identity(x, out=op.output.type)
+    return tosa.reshape(x, tosa.shape(shape), out=op.output.type)
+
+
+@MOVEMENT.rule(nn.transpose)
+def lower_transpose(x: Value, perm: Shape, op: TensorOp) -> Value:
+    """A transpose of any type."""
+    require_legal(op, x, STORED_TYPES)
+    return tosa.transpose(x, perms=perm, out=op.output.type)
+
+
+@MOVEMENT.rule(nn.broadcast)
+def lower_broadcast(x: Value, shape: Shape, op: TensorOp) -> Value:
+    """A tile of the axes of size one."""
+    require_legal(op, x, STORED_TYPES)
+    x = nn.reshape(x, shape=padded_to(x.shape, len(shape)))
+    multiples = [new // old for old, new in zip(x.shape, shape)]
+    return tosa.tile(x, tosa.shape(multiples), out=op.output.type)
+
+
+@MOVEMENT.rule(nn.slice)
+def lower_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> Value:
+    """One SLICE cuts all axes, so it takes over the slices before it."""
+    require_legal(op, x, STORED_TYPES)
+    require(step == 1 or op.output.shape[axis] == 1, "TOSA's slices have no step")
+    starts = [0] * x.rank
+    if x.kind is tosa.slice:
+        x, starts = x.inputs[0], x.inputs[1].array.tolist()
+    starts[axis] += start
+    return tosa.slice(x, tosa.shape(starts), tosa.shape(op.output.shape), out=op.output.type)
+
+
+@MOVEMENT.rule(nn.reverse)
+def lower_reverse(x: Value, axis: int, op: TensorOp) -> Value:
+    """A reverse of any type."""
+    require_legal(op, x, STORED_TYPES)
+    return tosa.reverse(x, axis=axis, out=op.output.type)
+
+
+@MOVEMENT.rule(nn.concat)
+def lower_concat(parts: tuple[Value, ...], axis: int, op: TensorOp) -> Value:
+    """More parts than one CONCAT takes are joined in a tree."""
+    require_legal(op, op.output, STORED_TYPES)
+    if len(parts) <= MAX_OPERANDS:
+        return tosa.concat(*parts, axis=axis, out=op.output.type)
+    runs = [parts[start : start + MAX_OPERANDS] for start in range(0, len(parts), MAX_OPERANDS)]
+    return nn.concat(*[nn.concat(*run, axis=axis) for run in runs], axis=axis)
+
+
+@MOVEMENT.rule(nn.pad)
+def lower_pad(x: Value, before: Shape, after: Shape, value: float, op: TensorOp) -> Value:
+    """The fill is a stored value."""
+    require_legal(op, x, STORED_TYPES)
+    stored = value if x.quant is None else x.quant.quantize(np.array(value)).item()
+    padding, fill = tosa.shape(interleaved(before, after)), tosa.single(stored, x.type.storage)
+    return tosa.pad(x, padding, fill, out=op.output.type)
+
+
+def _rows(x: Value, axis: int) -> Value:
+    """`x` as [batch, rows, columns], with a row for each index of `axis`."""
+    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    return nn.reshape(x, shape=shape)
+
+
+def _for_each_batch(indices: Value, batches: int) -> Value:
+    flat = nn.reshape(nn.cast(indices, dtype=I32), shape=(1, indices.size))
+    return nn.broadcast(flat, shape=(batches, indices.size))
+
+
+def _gather(rows: Value, indices: Value, shape: Shape) -> Value:
+    picked = tosa.gather(rows, indices, out=rows.type.with_shape((*indices.shape, rows.shape[2])))
+    return nn.reshape(picked, shape=shape)
+
+
+@MOVEMENT.rule(nn.gather)
+def lower_gather(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
+    """The axes in front are GATHER's batch."""
+    require_legal(op, x, moved_types(tosa.gather))
+    rows = _rows(x, axis)
+    return _gather(rows, _for_each_batch(indices, rows.shape[0]), op.output.shape)
+
+
+@MOVEMENT.rule(nn.gather_elements)
+def lower_gather_elements(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
+    """Along the last axis, it is a GATHER of rows with one element."""
+    require_legal(op, x, moved_types(tosa.gather))
+    require(math.prod(x.shape[axis + 1 :]) == 1, "the axis is not the last")
+    rows = _rows(x, axis)
+    picks = nn.reshape(nn.cast(indices, dtype=I32), shape=(rows.shape[0], indices.shape[axis]))
+    return _gather(rows, picks, op.output.shape)
+
+
+@MOVEMENT.rule(nn.scatter)
+def lower_scatter(x: Value, indices: Value, updates: Value, axis: int, op: TensorOp) -> Value:
+    """Both ops need distinct indices."""
+    require_legal(op, x, moved_types(tosa.scatter))
+    require(indices.size <= x.shape[axis], "the indices cannot be distinct")
+    rows = _rows(x, axis)
+    places = _for_each_batch(indices, rows.shape[0])
+    written = tosa.scatter(rows, places, _rows(updates, axis), out=rows.type)
+    return nn.reshape(written, shape=x.shape)

@@ -1,0 +1,63 @@
+"""The `tosa` target: TOSA 1.0 at level 8K, in floats, integers or both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import CompileError
+from fxdsl.lowering.conversion import lower
+from fxdsl.lowering.narrowing import NARROW_SIGNATURES
+from fxdsl.lowering.passes import Pass, define_pass
+from fxdsl.lowering.quantization.formats import IntegerFormats
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.targets.base import Binary, Runner, Target
+from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, settle_boundaries
+from fxdsl.targets.tosa.rules import RULES
+from fxdsl.targets.tosa.runner import ReferenceModel
+from fxdsl.targets.tosa.writer import write
+
+
+def lowering_pass(rules: RuleSet, target: str) -> Pass:
+    @define_pass("lower-to-tosa", rules)
+    def lower_to_tosa(module: ModuleOp) -> None:
+        """Lowers to the `tosa` dialect, and decomposes what TOSA lacks."""
+        lower(module, rules, target)
+        settle_boundaries(module)
+
+    return lower_to_tosa
+
+
+@dataclass
+class TosaBinary(Binary):
+    data: memoryview
+
+    def serialize(self, suffix: str) -> bytes | memoryview:
+        return self.data
+
+    def load(self) -> Runner:
+        return ReferenceModel(self.data)
+
+
+class TosaTarget(Target):
+    suffixes = (".tosa",)
+    integers = IntegerFormats(wide_sums=True)
+
+    def lowering_passes(self) -> Sequence[Pass]:
+        return [NARROW_SIGNATURES, QUANTIZE_SIGNATURES, lowering_pass(self.rules, self.name)]
+
+    def emit(self, module: ModuleOp) -> Binary:
+        return TosaBinary(write(module))
+
+
+def make_target(name: str) -> Target:
+    if name != "tosa":
+        raise CompileError(f"unknown target '{name}'; tosa has no variants")
+    return TosaTarget(name, RULES)
+
+
+def load(data: bytes, suffix: str) -> Runner:
+    return ReferenceModel(data)
+
+
+PASSES = list(make_target("tosa").lowering_passes())
