@@ -11,13 +11,13 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE, compact
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function, functions
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value, location_of
 from fxdsl.dialects.types import F32, Array, Quantization
 from fxdsl.lowering.quantization.formats import NARROW, WIDE, IntegerFormats, Scheme, covering
 from fxdsl.lowering.quantization.needs import MASK_DEPTH, MASKED, Need, find_masked, find_needs
 from fxdsl.lowering.quantization.precision import Precision
 from fxdsl.lowering.quantization.ranges import RangeObserver, best_range
-from fxdsl.lowering.quantization.roles import COMPARISONS, NORMS, floats, picks
+from fxdsl.lowering.quantization.roles import NORMS, ORDERING, floats, picks
 
 ENDLESS = 1e9
 """A number of this size stands for infinity, as before a maximum. It saturates."""
@@ -198,18 +198,20 @@ class Plan:
         return picks(op) or self._is_absorbed(op)
 
     def _check_saturation(self, value: Value) -> None:
+        """Refuses infinities and NaN wherever the nearest integer would not do as well."""
+        from_float = value.kind is not None and self.schemes[value.producer] is None
         for user in value.users:
-            if not isinstance(user, TensorOp):
-                reader = "is an output"
-            elif (self.schemes[user] is None and value.kind and self.schemes[value.producer] is None) or picks(user) or user.kind in (*COMPARISONS, nn.argmax, nn.maximum, nn.minimum):
+            if isinstance(user, TensorOp):
+                stays_float = self.schemes[user] is None
+                if (from_float and stays_float) or picks(user) or user.kind in ORDERING:
+                    continue
+            elif from_float:
                 continue
-            else:
-                reader = f"goes into {user.name}"
-            raise CompileError(
-                f"on the calibration data, a tensor that {reader} holds NaN or numbers beyond "
-                f'{ENDLESS:g}, which integers cannot hold; keep its module "float" with precision=',
-                value.producer.source if value.kind else getattr(user, "source", None),
+            message = (
+                f"a tensor that goes into {user.name} holds NaN or numbers beyond {ENDLESS:g}, "
+                'which integers cannot hold; keep its modules "float" with precision='
             )
+            raise CompileError(message, location_of(value.producer if value.kind else user))
 
     def finish(self) -> None:
         """Checks that calibration reached everything, and widens what 8 bits cannot hold."""

@@ -11,6 +11,8 @@ PRODUCTS = WEIGHTED | {nn.matmul, nn.attention}
 
 NORMS = frozenset({nn.layer_norm, nn.rms_norm, nn.group_norm})
 COMPARISONS = frozenset({nn.equal, nn.greater, nn.greater_equal})
+ORDERING = COMPARISONS | {nn.argmax, nn.argsort, nn.maximum, nn.minimum}
+"""Ops to which the largest integer is as good as infinity."""
 
 PICKING = frozenset(
     {kind for kind in KINDS.values() if kind.moves_data and kind.dialect == "nn"}
