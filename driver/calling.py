@@ -23,7 +23,7 @@ class Convention:
     input_types: Sequence[TensorType]
     output_types: Sequence[TensorType]
     written_inputs: Sequence[int]
-    keywords: Sequence[str] = ()
+    input_tree: pytree.TreeSpec | None = None
     fixed_inputs: Mapping[int, Any] | None = None
     """The flat arguments that export turned into constants, by position."""
     fixed_outputs: Mapping[int, Any] | None = None
@@ -38,20 +38,26 @@ class Convention:
         return cls(
             *flat,
             function.written_inputs,
-            input_tree.child(1).context if input_tree else (),
+            input_tree,
             _fixed([s.arg for s in signature.input_specs if s.kind == InputKind.USER_INPUT]),
             _fixed([s.arg for s in signature.output_specs if s.kind == OutputKind.USER_OUTPUT]),
             output_tree,
         )
 
+    def _leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """A call's arguments in export's order: dicts go by their keys, not by their own order."""
+        flat = not kwargs and not any(isinstance(arg, Mapping | Sequence) for arg in args)
+        if self.input_tree is None or flat:
+            return pytree.tree_leaves(args)
+        try:
+            return self.input_tree.flatten_up_to((tuple(args), dict(kwargs)))
+        except (ValueError, TypeError) as error:
+            raise CompileError(f"the inputs are not arranged as at export: {error}") from None
+
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Array]:
         """The arrays of a call. They share the tensors' memory."""
-        if kwargs and set(kwargs) != set(self.keywords):
-            expected = ", ".join(self.keywords) or "none"
-            raise CompileError(f"the model was exported with these keyword arguments: {expected}")
-        named = [kwargs[name] for name in self.keywords] if kwargs else []
         arrays, fixed = [], self.fixed_inputs or {}
-        for index, leaf in enumerate(pytree.tree_leaves((args, named))):
+        for index, leaf in enumerate(self._leaves(args, kwargs)):
             if index not in fixed:
                 arrays.append(
                     to_numpy(leaf) if isinstance(leaf, torch.Tensor) else np.asarray(leaf)

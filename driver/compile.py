@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import methods, verify
 from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.calibration import quantizer_for
 from fxdsl.driver.calling import Convention
 from fxdsl.driver.pipeline import Pipeline, Rules, passes_for
 from fxdsl.driver.registry import find_target
@@ -54,8 +55,6 @@ def compile(
         conventions = {f.name: Convention.of(f, programs.get(f.name)) for f in methods(module)}
         quantizer = None
         if quantize is not None:
-            from fxdsl.driver.calibration import quantizer_for
-
             quantizer = quantizer_for(quantize, calibration, conventions, device, precision or {})
         run_passes(module, passes_for(device, quantizer, rules, passes))
         verify(module)

@@ -8,6 +8,7 @@ from xdsl.pattern_rewriter import RewritePattern
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.function import verify
 from fxdsl.dialects.ir import KINDS
+from fxdsl.driver.calibration import QUANTIZE
 from fxdsl.driver.registry import as_pass, find_pass, find_target
 from fxdsl.lowering.canonicalize import CANONICAL, PARTS
 from fxdsl.lowering.conversion import decompose_for
@@ -15,7 +16,9 @@ from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.decompose.composites import COMPOSITES
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.layout import LAYOUT
+from fxdsl.lowering.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.passes import Pass, define_pass, parse_pipeline, run_passes
+from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION, unfuse_refused
 from fxdsl.lowering.rules import Rule, RuleSet
 from fxdsl.targets.base import Target
 
@@ -33,7 +36,10 @@ def cse(module: ModuleOp) -> None:
 def decompose(module: ModuleOp, target: str | Target = "", ops: str = "") -> None:
     """Decomposes what `target` lacks, or the `ops` that are listed, or else every composite."""
     if target:
-        decompose_for(module, find_target(target).rules)
+        device = find_target(target)
+        if device.integers.has_float:
+            unfuse_refused(module, device.rules)
+        decompose_for(module, device.rules)
         return
     names = ["nn." + name.removeprefix("nn.") for name in ops.split(",") if name]
     known = [kind.name for kind in DECOMPOSITIONS.by_kind]
@@ -51,11 +57,8 @@ def lower_for(module: ModuleOp, target: str) -> None:
 
 
 def core_passes() -> list[Pass]:
-    from fxdsl.lowering.narrowing import NARROW_INTEGERS
-    from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION
-
     rule_passes = map(Pass.of_rules, (CANONICAL, *PARTS, LAYOUT))
-    return [*rule_passes, cse, decompose, FUSE_QUANTIZATION, NARROW_INTEGERS, lower_for]
+    return [*rule_passes, cse, decompose, QUANTIZE, FUSE_QUANTIZATION, NARROW_INTEGERS, lower_for]
 
 
 def passes_for(
@@ -65,9 +68,6 @@ def passes_for(
     passes: Pipeline = (),
 ) -> list[Pass]:
     """A compile's pipeline. A user's `rules` join `canonicalize`, and their `passes` follow it."""
-    from fxdsl.lowering.narrowing import NARROW_INTEGERS
-    from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION
-
     layout = Pass.of_rules(LAYOUT)
     return [
         Pass.of_rules(RuleSet.of(CANONICAL.name, *rules, CANONICAL)),

@@ -8,17 +8,18 @@ from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to
 from fxdsl.dialects.types import Shape, without_ones
 from fxdsl.lowering.cleanup import CLEANUP
-from fxdsl.lowering.fusion import FUSION
+from fxdsl.lowering.fusion import FUSION, is_fixed
 from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.views import keeps_order
 
 SINKING = RuleSet("sink-transposes", "Moves transposes below the ops that work in any layout.")
 _ELEMENTWISE = [kind for kind in KINDS.values() if kind.elementwise]
 
 
-def _is_free_to_transpose(value: Value) -> bool:
-    if value.kind is quant.dequantize:
-        value = value.inputs[0]
-    return value.constant is not None or len(without_ones(value.shape)) <= 1
+def _is_free_to_undo(value: Value, perm: Shape) -> bool:
+    if value.kind is nn.transpose and value.attrs["perm"] == perm:
+        return True
+    return is_fixed(value) or keeps_order(padded_to(value.shape, len(perm)), inverse(perm))
 
 
 def _common_perm(operands: tuple[Value, ...], rank: int) -> Shape | None:
@@ -26,9 +27,7 @@ def _common_perm(operands: tuple[Value, ...], rank: int) -> Shape | None:
     perms = [v.attrs["perm"] for v in operands if v.kind is nn.transpose and v.rank == rank]
     if not perms:
         return None
-    for operand in operands:
-        agrees = operand.kind is nn.transpose and operand.attrs["perm"] == perms[0]
-        require(agrees or _is_free_to_transpose(operand), "an operand is in another layout")
+    require(all(_is_free_to_undo(v, perms[0]) for v in operands), "an operand is in another layout")
     return perms[0]
 
 

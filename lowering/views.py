@@ -35,11 +35,16 @@ def broadcast_to_reshape(x: Value, shape: Shape, op: TensorOp) -> Value:
 RESHAPES = RuleSet("transposes-to-reshapes", "Turns transposes that move no data into reshapes.")
 
 
+def keeps_order(shape: Shape, perm: Shape) -> bool:
+    """Whether this transpose of such a tensor leaves its elements in their order."""
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
 @RESHAPES.rule(nn.transpose)
 def transpose_to_reshape(x: Value, perm: Shape, op: TensorOp) -> Value:
     """A transpose that moves only axes of size one."""
-    moved = [axis for axis in perm if x.shape[axis] != 1]
-    require(moved == sorted(moved), "it changes the order of elements")
+    require(keeps_order(x.shape, perm), "it changes the order of elements")
     return nn.reshape(x, shape=op.output.shape)
 
 

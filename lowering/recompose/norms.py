@@ -1,58 +1,87 @@
 """RMSNorm, LayerNorm, group norm and softmax. A first rule finds the core, others add to it."""
 
+from typing import Any
+
 import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F32, HALVES, Shape
+from fxdsl.dialects.types import F32, HALVES, DType, Shape
 from fxdsl.lowering.fusion import along_axes, in_layout, is_fixed, per_channel
 from fxdsl.lowering.recompose.spellings import product
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 
 NORMS = RuleSet("recompose-norms", "Finds RMSNorm, LayerNorm, group norm and softmax.")
-x, axes, axis, eps, scale, shift, amount, perm = captures("x axes axis eps scale shift amount perm")
+x, axes, axis, eps, narrow = captures("x axes axis eps narrow")
+scale, shift, amount, perm = captures("scale shift amount perm")
 
 
-def _epsilon(eps: Value | None, op: TensorOp, x: Value) -> float:
+def _widened(value: Any) -> Any:
+    return either(value, shared(nn.cast(value, dtype=F32)))
+
+
+def _narrowed(value: Any) -> Any:
+    return either(value, nn.cast(value, dtype=narrow))
+
+
+def _inverse_root(mean_square: Any) -> Any:
+    """rsqrt(mean_square + eps). On 16-bit floats, any of these steps may run in float32."""
+    mean_square = _narrowed(mean_square)
+    return _narrowed(nn.rsqrt(either(_narrowed(_widened(mean_square) + eps), mean_square)))
+
+
+def _mean_square(value: Any) -> Any:
+    return nn.mean(value * value, axes=axes)
+
+
+def _centered(value: Any) -> Any:
+    return value - shared(nn.mean(value, axes=axes))
+
+
+def _epsilon(eps: Value | None, x: Value, narrow: DType | None, op: TensorOp) -> float:
     number = 0.0 if eps is None else eps.scalar
     require(number is not None, "epsilon is not one constant")
+    require(x.is_float and (narrow is None or narrow == x.dtype), "a cast loses precision")
     require(op.output.shape == x.shape, "an operand broadcasts x to a larger shape")
     return float(number or 0)
 
 
-_mean_square = nn.mean(x * x, axes=axes)
-_inverse_rms = nn.rsqrt(either(_mean_square + eps, _mean_square))
+_inverse_rms = _inverse_root(_mean_square(_widened(x)))
 
 
-@NORMS.rule(x * _inverse_rms)
-def fuse_rms_norm(x: Value, axes: Shape, eps: Value | None, op: TensorOp) -> Value:
-    """x * rsqrt(mean(x * x) + eps)"""
-    return nn.rms_norm(x, axes=axes, eps=_epsilon(eps, op, x))
-
-
-_mean = shared(nn.mean(x, axes=axes))
-_centered = x - _mean
-
-
-@NORMS.rule(product(x, _inverse_rms, scale))
-def fuse_rms_norm_scaled_first(
-    x: Value, axes: Shape, eps: Value | None, scale: Value, op: TensorOp
+@NORMS.rule(x * _inverse_rms, product(x, _inverse_rms, scale))
+def fuse_rms_norm(
+    x: Value,
+    axes: Shape,
+    eps: Value | None,
+    scale: Value | None,
+    narrow: DType | None,
+    op: TensorOp,
 ) -> Value:
-    """The same, where the scale multiplies x or the root before they meet."""
-    return nn.rms_norm(x, axes=axes, eps=_epsilon(eps, op, x)) * scale
+    """x * rsqrt(mean(x * x) + eps), also where a scale meets x or the root first."""
+    require(axes, "the mean is over no axis")
+    norm = nn.rms_norm(x, axes=axes, eps=_epsilon(eps, x, narrow, op))
+    return norm if scale is None else norm * scale
 
 
-@NORMS.rule(nn.rms_norm(_centered, scale, axes=axes))
+@NORMS.rule(nn.rms_norm(_centered(x), scale, axes=axes))
 def fuse_layer_norm(x: Value, scale: Value | None, op: TensorOp) -> Value:
     """An RMSNorm of x - mean(x)."""
     return nn.layer_norm(x, scale, **op.attrs)
 
 
-@NORMS.rule(_centered * nn.rsqrt(_mean_square - _mean * _mean + eps))
-def fuse_layer_norm_by_moments(x: Value, axes: Shape, eps: Value, op: TensorOp) -> Value:
-    """A layer norm whose variance is mean(x * x) - mean(x) * mean(x)."""
-    return nn.layer_norm(x, axes=axes, eps=_epsilon(eps, op, x))
+_mean = shared(nn.mean(x, axes=axes))
+_variance = either(_mean_square(x) - _mean * _mean, _mean_square(_centered(nn.cast(x, dtype=F32))))
+
+
+@NORMS.rule(_centered(x) * _inverse_root(_variance))
+def fuse_layer_norm_by_variance(
+    x: Value, axes: Shape, eps: Value | None, narrow: DType | None, op: TensorOp
+) -> Value:
+    """A layer norm whose variance comes from the moments of x, or from x in float32."""
+    require(axes, "the mean is over no axis")
+    return nn.layer_norm(x, axes=axes, eps=_epsilon(eps, x, narrow, op))
 
 
 _group_norm = named("norm", nn.group_norm(x, scale, shift))
@@ -103,12 +132,12 @@ def absorb_norm_shift(
     return in_layout(rebuild(norm.producer, x, scale, term + shift if shift else term), perm)
 
 
-_widened = shared(nn.cast(x, dtype=F32))
+_upcast = shared(nn.cast(x, dtype=F32))
 _computed_wide = either(
-    nn.rms_norm(_widened, scale),
-    nn.layer_norm(_widened, scale, shift),
-    nn.softmax(_widened),
-    nn.log_softmax(_widened),
+    nn.rms_norm(_upcast, scale),
+    nn.layer_norm(_upcast, scale, shift),
+    nn.softmax(_upcast),
+    nn.log_softmax(_upcast),
 )
 
 

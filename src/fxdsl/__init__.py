@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fxdsl.driver.partitioner import Partitioner as Partitioner
     from fxdsl.driver.pipeline import run_pipeline as run_pipeline
     from fxdsl.frontend.importer import import_program as import_program
+    from fxdsl.frontend.table import imports as imports
 
 # Each name is imported on first use, so that working on IR never waits for torch.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Partitioner": "driver.partitioner",
     "compile": "driver.compile",
     "import_program": "frontend.importer",
+    "imports": "frontend.table",
     "run_pipeline": "driver.pipeline",
 }
 
