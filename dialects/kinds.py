@@ -1,7 +1,6 @@
 """Defining ops. One `OpKind` holds an op's signature, type rule and meaning, and builds it."""
 
 import inspect
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +14,7 @@ from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import InvalidOp, check
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.patterns import OpPattern, Pattern
+from fxdsl.dialects.symbols import as_size
 from fxdsl.dialects.types import DTYPE_NAMES, DTYPES, DType, Quantization, Shape, TensorType
 
 Operand = Value | Pattern | float | np.ndarray | None
@@ -35,11 +35,11 @@ def _dtype(value: Any) -> DType:
 
 
 ATTRIBUTE_TYPES: dict[Any, tuple[str, Callable[[Any], Any]]] = {
-    int: ("an integer", operator.index),
+    int: ("an integer", as_size),
     float: ("a number", lambda value: float(_exactly(float, int, np.generic)(value))),
     bool: ("true or false", lambda value: bool(_exactly(bool, np.bool_)(value))),
     str: ("a string", _exactly(str)),
-    Shape: ("a list of integers", lambda values: tuple(map(operator.index, values))),
+    Shape: ("a list of integers", lambda values: tuple(map(as_size, values))),
     DType: ("an element type", _dtype),
     Constant: ("constant data", _exactly(Constant)),
 }

@@ -11,8 +11,9 @@ from torch.utils import _pytree as pytree
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.ir import Value
+from fxdsl.dialects.symbols import Dim, UnknownSize
 from fxdsl.dialects.types import TensorType
-from fxdsl.frontend.operands import known
+from fxdsl.frontend.operands import Scalar, known
 from fxdsl.frontend.steps import FlatGraph
 from fxdsl.frontend.tensors import TORCH_DTYPES, to_numpy, to_torch
 
@@ -36,6 +37,10 @@ def expand(
     if _decomposition(op) is None:
         return None
     leaves, structure = pytree.tree_flatten((tuple(args), dict(kwargs)))
+    leaves = [leaf.value if isinstance(leaf, Scalar) else leaf for leaf in leaves]
+    sizes = [n for x in leaves for n in getattr(x, "shape", [x]) if isinstance(n, Dim)]
+    if sizes:
+        raise UnknownSize(*sizes)
     described = tuple(leaf.type if isinstance(leaf, Value) else leaf for leaf in leaves)
     # 1, 1.0 and True are equal as keys, and so are the two zeros, but their text differs.
     graph = _trace(op, structure, described, repr(described), autocast)
@@ -67,8 +72,9 @@ def _trace(
 
 def run_on_constants(op: OpOverload, args: Any, kwargs: Any) -> Any:
     """The call's results as constants, or `NotImplemented` if an operand is not a constant."""
-    arrays = {x: known(x) for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Value)}
-    if any(array is None for array in arrays.values()):
+    leaves = pytree.tree_leaves((args, kwargs))
+    arrays = {x: known(x) for x in leaves if isinstance(x, Value)}
+    if any(a is None for a in arrays.values()) or any(isinstance(x, Scalar | Dim) for x in leaves):
         return NotImplemented
     args, kwargs = pytree.tree_map_only(Value, lambda x: to_torch(arrays[x]), (args, kwargs))  # pyright: ignore
     try:

@@ -1,7 +1,7 @@
 """The one walk over an FX graph, which builds each node's `nn` ops."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,17 +12,18 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder, current_builder
-from fxdsl.dialects.errors import CompileError, Location, Refusal
+from fxdsl.dialects.errors import CompileError, Location, Refusal, first_line
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import declare_op
-from fxdsl.dialects.types import BOOL, F64, I64, TensorType, tensor
+from fxdsl.dialects.types import BOOL, F64, TensorType, tensor
 from fxdsl.frontend import aten  # noqa: F401  (fills the table)
 from fxdsl.frontend.expansion import expand, run_on_constants
 from fxdsl.frontend.locations import location_of_node
 from fxdsl.frontend.mutation import Writes, functional_form
-from fxdsl.frontend.operands import cast, full
-from fxdsl.frontend.sizes import Sizes
+from fxdsl.frontend.operands import Scalar, cast, full, result_dtype
+from fxdsl.frontend.scalars import calculate, is_arithmetic, scalar_type
+from fxdsl.frontend.sizes import DataDependent, Sizes
 from fxdsl.frontend.steps import FlatGraph, Step
 from fxdsl.frontend.table import entry_for, refuse_unless
 from fxdsl.frontend.tensors import to_numpy
@@ -76,8 +77,11 @@ class GraphImporter:
         try:
             return self._run(step, args, kwargs)
         except CompileError as error:
-            self.refusals[step.node] = Refusal(_describe(step), error.message, location)
-            return _stand_in(step.node.meta.get("val"), self.sizes)
+            reason = error.message
+        except Exception as error:  # an entry may be the user's, or meet arguments it does not know
+            reason = f"its entry cannot take these arguments ({first_line(error)})"
+        self.refusals[step.node] = Refusal(_describe(step), reason, location)
+        return _stand_in(step.node.meta.get("val"), self.sizes)
 
     def _run(self, step: Step, args: Any, kwargs: Any) -> Any:
         op, example = step.op, step.node.meta.get("val")
@@ -88,26 +92,44 @@ class GraphImporter:
             return self._cond(*args)
         if op is torch.ops.higher_order.while_loop:
             return self._while_loop(*args)
-        refuse_unless(isinstance(op, OpOverload), _NO_ENTRY)
-        out = self.sizes.type_of(example)
+        if not isinstance(op, OpOverload):
+            refuse_unless(is_arithmetic(op), _NO_ENTRY)
+            return calculate(op, args, example)
+        args = [nn.const(to_numpy(x)) if isinstance(x, torch.Tensor) else x for x in args]
+        try:
+            out = self.sizes.type_of(example)
+        except DataDependent:
+            if (result := run_on_constants(op, args, kwargs)) is NotImplemented:
+                result = self._call_without_type(step, args, kwargs)
+            self.sizes.learn(example, result)
+            return result
+        if out is None:
+            result = self._call(step, args, kwargs, out)
+            self.sizes.learn(example, result)
+            return result
         if isinstance(out, TensorType) and out.size == 0:
             return full(out.shape, 0, out.dtype)
-        args = [nn.const(to_numpy(x)) if isinstance(x, torch.Tensor) else x for x in args]
-        if step.is_mutable:
-            result = self._call(functional_form(op), args, kwargs, out, step.autocast)
-            return _checked(cast(result, out.dtype), out)
-        return _checked(self._call(op, args, kwargs, out, step.autocast), out)
+        result = self._call(step, args, kwargs, out)
+        return _checked(cast(result, out.dtype) if step.is_mutable else result, out)
 
-    def _call(self, op: Any, args: Any, kwargs: Any, out: Any, autocast: torch.dtype | None) -> Any:
+    def _call_without_type(self, step: Step, args: Any, kwargs: Any) -> Any:
+        """A constant mask gives a shape that PyTorch did not foresee, and the entry can tell."""
+        if (entry := entry_for(step.op)) is None or "out" in entry.extras:
+            raise DataDependent
+        return entry(args, kwargs, None, step.node)
+
+    def _call(self, step: Step, args: Any, kwargs: Any, out: Any) -> Any:
+        op: Any = functional_form(step.op) if step.is_mutable else step.op
+        refuse_unless(op is not None, "it changes its operands, and has no functional form")
         if (entry := entry_for(op)) is not None:
-            if autocast is not None and op.has_kernel_for_dispatch_key(_AUTOCAST_KEY):
+            if step.autocast is not None and op.has_kernel_for_dispatch_key(_AUTOCAST_KEY):
                 args = _autocast(args, out)
-            if (result := entry(args, kwargs, out)) is not NotImplemented:
+            if (result := entry(args, kwargs, out, step.node)) is not NotImplemented:
                 return result
         is_random = torch.Tag.nondeterministic_seeded in op.tags
         failure = CompileError("its result is random" if is_random else _NO_ENTRY)
         try:
-            if (result := self._expand(op, args, kwargs, autocast)) is not NotImplemented:
+            if (result := self._expand(op, args, kwargs, step.autocast)) is not NotImplemented:
                 return result
         except CompileError as error:
             failure = error
@@ -134,14 +156,15 @@ class GraphImporter:
         return nn.cond.results(cast(flag, BOOL), *_tensors(operands), out=types, **names)
 
     def _while_loop(self, test: GraphModule, body: GraphModule, carried: Any, others: Any) -> Any:
-        carried = [_as_tensor(x) for x in carried]
+        carried = [x if isinstance(x, Value) else Scalar(as_tensor(x)) for x in carried]
         operands = [*carried, *others]
         tester, stepper = self._body("test", test, operands), self._body("body", body, operands)
         stepper.set_outputs([*stepper.outputs, *stepper.inputs[len(carried) :]])
         types = [value.type for value in stepper.inputs]
         refuse_unless(types == [x.type for x in stepper.outputs], "the body must keep all shapes")
         names = {"test": tester.name, "body": stepper.name}
-        return nn.while_loop.results(*_tensors(operands), out=types, **names)[: len(carried)]
+        results = iter(nn.while_loop.results(*_tensors(operands), out=types, **names))
+        return [_like(x, results) for x in carried]
 
     def _body(self, role: str, body: GraphModule, operands: Sequence[Any]) -> Function:
         """A private function of the tensors among `operands`. It stands above its user."""
@@ -149,11 +172,11 @@ class GraphImporter:
         types = [value.type for value in _tensors(operands)]
         function, graph = Function.create(f"{role}.{self._bodies}", types, True), FlatGraph(body)
         inputs = iter(function.inputs)
-        arguments = [next(inputs) if isinstance(x, Value) else x for x in operands]
+        arguments = [_like(x, inputs) for x in operands]
         with Builder(function.block, simplify=False):
             outputs = self.walk(graph, dict(zip(graph.placeholders, arguments)), Writes(graph))
             outputs = outputs if isinstance(outputs, Sequence) else [outputs]
-            function.set_outputs([_as_tensor(x) for x in outputs])
+            function.set_outputs([as_tensor(x) for x in outputs])
         self.module.body.block.add_op(function.op)
         return function
 
@@ -172,11 +195,18 @@ def _autocast(args: Any, out: Any) -> Any:
 
 
 def _tensors(operands: Sequence[Any]) -> list[Value]:
-    return [x for x in operands if isinstance(x, Value)]
+    return [as_tensor(x) for x in operands if isinstance(x, Value | Scalar)]
 
 
-def _as_tensor(x: Any) -> Value:
-    return x if isinstance(x, Value) else nn.const(x)
+def _like(operand: Any, inputs: Iterator[Value]) -> Any:
+    """What stands for `operand` inside a body. Numbers and sizes need no input."""
+    if isinstance(operand, Scalar):
+        return Scalar(next(inputs))
+    return next(inputs) if isinstance(operand, Value) else operand
+
+
+def as_tensor(x: Any) -> Value:
+    return x if isinstance(x, Value) else cast(x, result_dtype(x))
 
 
 def _checked(result: Any, out: Any) -> Any:
@@ -194,7 +224,11 @@ def _checked(result: Any, out: Any) -> Any:
 def _stand_in(example: Any, sizes: Sizes) -> Any:
     if isinstance(example, list | tuple):
         return [_stand_in(item, sizes) for item in example]
-    return refused(out=sizes.type_of(example) or tensor((), I64))
+    try:
+        type_ = sizes.type_of(example)
+    except CompileError:
+        type_ = tensor([1] * example.dim(), F32)
+    return refused(out=type_) if type_ else Scalar(refused(out=scalar_type(example)))
 
 
 def _describe(step: Step) -> str:

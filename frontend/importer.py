@@ -1,6 +1,10 @@
 """Exported programs as the methods of one module: inputs, weights, state and outputs."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain, product
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -12,27 +16,60 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.constants import Constant, address
-from fxdsl.dialects.errors import CompileError, Unsupported, first_line
+from fxdsl.dialects.errors import CompileError, Unsupported, first_line, unknown_name
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import tensor
-from fxdsl.frontend.graphs import GraphImporter
+from fxdsl.dialects.types import TensorType, tensor
+from fxdsl.frontend.graphs import GraphImporter, as_tensor
 from fxdsl.frontend.mutation import Writes
-from fxdsl.frontend.sizes import Sizes
+from fxdsl.frontend.operands import Scalar
+from fxdsl.frontend.scalars import scalar_type
+from fxdsl.frontend.sizes import Sizes, dimensions
 from fxdsl.frontend.steps import FlatGraph
 from fxdsl.frontend.tensors import to_numpy
 
 Programs = ExportedProgram | Mapping[str, ExportedProgram]
+GivenSizes = Mapping[str, int | Sequence[int]]
 
 _ADVICE = "Change the model at these lines, or register an entry with @fxdsl.imports."
 
 
-def import_program(programs: Programs, sizes: Mapping[str, int] | None = None) -> ModuleOp:
-    """The `nn` IR of a program, or of several by method name. `sizes` fixes dynamic dimensions."""
+def import_program(programs: Programs, sizes: GivenSizes | None = None) -> ModuleOp:
+    """The `nn` IR of a program, or of several by method name.
+
+    `sizes` fixes dynamic dimensions by name. A list of sizes gives one method for each.
+    """
     importer = ProgramImporter(programs, sizes)
     if importer.refusals:
         raise Unsupported("the importer", importer.refusals.values(), _ADVICE)
     return importer.module
+
+
+def specializations(
+    programs: Programs, sizes: GivenSizes | None = None
+) -> dict[str, tuple[ExportedProgram, dict[str, int]]]:
+    """The program and the sizes of each method: `forward`, or for a list `forward_batch4`."""
+    named = programs if isinstance(programs, Mapping) else {"forward": programs}
+    if not named or not all(isinstance(p, ExportedProgram) for p in named.values()):
+        raise CompileError("expected an ExportedProgram, or a dict of them by method name")
+    choices = {name: _choices(name, size) for name, size in (sizes or {}).items()}
+    known = {method: dimensions(program) if choices else {} for method, program in named.items()}
+    for name in choices.keys() - chain(*known.values()):
+        raise unknown_name("dynamic dimension", name, set(chain(*known.values())))
+    result = {}
+    for method, program in named.items():
+        names = [name for name in choices if name in known[method]]
+        for values in product(*map(choices.get, names)):  # pyright: ignore
+            suffix = "".join(f"_{k}{n}" for k, n in zip(names, values) if len(choices[k]) > 1)
+            result[method + suffix] = program, dict(zip(names, values))
+    return result
+
+
+def _choices(name: str, size: Any) -> list[int]:
+    sizes = list(size) if isinstance(size, list | tuple | range) else [size]
+    if not sizes or not all(isinstance(n, Integral) and int(n) >= 0 for n in sizes):
+        raise CompileError(f"the size of '{name}' must be a whole number or a list of them")
+    return list(dict.fromkeys(map(int, sizes)))
 
 
 class Method:
@@ -71,13 +108,22 @@ def _functionalized(program: ExportedProgram) -> ExportedProgram:
         raise CompileError(f"PyTorch cannot remove the model's in-place ops: {reason}") from error
 
 
+@contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(f"'{name}': {error.message}") from None
+
+
 class ProgramImporter(GraphImporter):
     """Imports programs into `module`, which is sound only if there are no `refusals`."""
 
-    def __init__(self, programs: Programs, sizes: Mapping[str, int] | None = None) -> None:
+    def __init__(self, programs: Programs, sizes: GivenSizes | None = None) -> None:
         super().__init__()
-        named = programs if isinstance(programs, Mapping) else {"forward": programs}
-        methods = {name: Method(program) for name, program in named.items()}
+        wanted = specializations(programs, sizes)
+        read = cache(Method)
+        methods = {name: read(program) for name, (program, _) in wanted.items()}
         self._weights: dict[Hashable, Constant] = {}
         self._state: dict[Hashable, Constant] = {}
         for method in methods.values():
@@ -85,7 +131,7 @@ class ProgramImporter(GraphImporter):
                 if node in method.written and spec.kind != InputKind.USER_INPUT:
                     self._declare_state(method.data(spec), spec.target or "")
         for name, method in methods.items():
-            self.sizes = Sizes(method.program, sizes)
+            self.sizes = Sizes(method.program, wanted[name][1])
             self.module.body.block.add_op(self._method(name, method).op)
 
     def _declare_state(self, buffer: torch.Tensor, name: str) -> None:
@@ -99,12 +145,13 @@ class ProgramImporter(GraphImporter):
         inputs = [
             node
             for node, spec in method.inputs.items()
-            if spec.kind == InputKind.USER_INPUT and isinstance(node.meta["val"], torch.Tensor)
+            if spec.kind == InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
         ]
-        function = Function.create(name, [self.sizes.type_of(node.meta["val"]) for node in inputs])
-        values: dict[Node, Any] = dict(zip(inputs, function.inputs))
-        for node, value in values.items():
+        function = Function.create(name, [self._input_type(node) for node in inputs])
+        values: dict[Node, Any] = {}
+        for node, value in zip(inputs, function.inputs):
             value.name_hint = node.name if Value.is_valid_name(node.name) else None
+            values[node] = value if isinstance(node.meta["val"], torch.Tensor) else Scalar(value)
         with Builder(function.block, simplify=False):
             for node, spec in method.inputs.items():
                 if node not in values and (node.users or node in method.written):
@@ -116,7 +163,7 @@ class ProgramImporter(GraphImporter):
                 if node in method.written and value.kind is nn.read_state:
                     nn.write_state.results(values[node], name=value.attrs["name"])
             results = [
-                value if isinstance(value, Value) else nn.const(value)
+                as_tensor(value)
                 for value, spec in zip(outputs, method.program.graph_signature.output_specs)
                 if spec.kind == OutputKind.USER_OUTPUT
                 and not isinstance(spec.arg, ConstantArgument)
@@ -125,6 +172,10 @@ class ProgramImporter(GraphImporter):
         function.set_outputs([*(values[inputs[i]] for i in function.written_inputs), *results])
         return function
 
+    def _input_type(self, node: Node) -> TensorType:
+        with _about(node.name):
+            return self.sizes.type_of(node.meta["val"]) or scalar_type(node.meta["val"])
+
     def _placeholder(self, node: Node, spec: InputSpec, data: Any) -> Any:
         if isinstance(spec.arg, ConstantArgument):
             return spec.arg.value
@@ -132,10 +183,8 @@ class ProgramImporter(GraphImporter):
             return data
         self.locate(node)
         name = spec.target or node.name
-        try:
+        with _about(name):
             array = to_numpy(data)
-        except CompileError as error:
-            raise CompileError(f"'{name}': {error.message}") from None
         type_ = tensor(array.shape, array.dtype)
         if state := self._state.get(address(array)) or self._state.get(name):
             if (state.shape, state.dtype) != (array.shape, array.dtype):

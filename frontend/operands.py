@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -12,19 +13,32 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.evaluation import evaluate
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.symbols import Dim
 from fxdsl.dialects.types import BOOL, F32, FLOATS, HALVES, I32, I64, Array, DType, Shape
 from fxdsl.frontend.table import refuse_unless
 from fxdsl.frontend.tensors import TORCH_DTYPES, to_dtype
 
-Operand = Value | float
-"""A tensor or a Python number."""
+
+@dataclass(frozen=True)
+class Scalar:
+    """A Python number that is not known until run time, held in a tensor of rank 0."""
+
+    value: Value
+
+
+Operand = Value | Scalar | float
+"""A tensor or a Python number, which may be a `Dim`."""
 
 Axes = int | Sequence[int] | None
 
 
 def cast(x: Operand, dtype: DType) -> Value:
     """`x` as a tensor of `dtype`."""
-    if not isinstance(x, Value):
+    if isinstance(x, Dim):  # the IR knows a symbolic size only as the length of an axis
+        x = reshape(nn.sum(full((x,), 1, I64), axes=[0]), ())
+    elif isinstance(x, Scalar):
+        x = x.value
+    elif not isinstance(x, Value):
         return nn.const(x, dtype)
     return x if x.dtype == dtype else nn.cast(x, dtype=dtype)
 
@@ -77,10 +91,21 @@ def axes_of(x: Value, dims: Axes) -> Shape:
 
 
 def full(shape: Shape, fill: Operand, dtype: DType) -> Value:
-    if isinstance(fill, Value):
+    if not isinstance(fill, int | float) or not isinstance(math.prod(shape), int):
         return broadcast(cast(fill, dtype), shape)
     with np.errstate(over="ignore"):
         return nn.const(np.broadcast_to(np.asarray(fill).astype(dtype), shape))
+
+
+def iota(count: int) -> Value:
+    """0, 1, ... up to `count`, which may be a `Dim`."""
+    if isinstance(count, Dim):
+        return nn.cumsum(full((count,), 1, I64), axis=0) - 1
+    return nn.const(np.arange(count))
+
+
+def lower_triangle(rows: int, columns: int, diagonal: int = 0) -> Value:
+    return reshape(iota(rows), (rows, 1)) + cast(diagonal, I64) >= iota(columns)
 
 
 def _category(dtype: DType) -> int:
@@ -97,6 +122,8 @@ def result_dtype(*operands: Operand) -> DType:
     for x in operands:
         if isinstance(x, Value):
             tiers[x.rank == 0].append(x.dtype)
+        elif isinstance(x, Scalar):
+            tiers[2].append(x.value.dtype)
         else:
             refuse_unless(not isinstance(x, complex), "complex numbers are not supported")
             tiers[2].append(BOOL if isinstance(x, bool) else F32 if isinstance(x, float) else I64)
@@ -124,6 +151,8 @@ def _holds(half: DType, x: Operand) -> bool:
     """Whether rounding `x` to a 16-bit float costs no more than that type's usual precision."""
     if isinstance(x, Value):
         return x.rank > 0 or x.dtype == half
+    if not isinstance(x, int | float):
+        return False
     if not math.isfinite(x):
         return True
     with np.errstate(over="ignore"):
@@ -139,6 +168,8 @@ def known(value: Value) -> Array | None:
         top = pending[-1]
         op = top.owner
         if not isinstance(op, TensorOp) or not (op.kind.is_constant or op.kind.meaning):
+            return None
+        if not isinstance(top.size, int):
             return None
         if missing := [x for x in op.inputs if x not in arrays]:
             pending += missing

@@ -21,13 +21,13 @@ _PLACEMENT = frozenset(
 
 class Entry(NamedTuple):
     build: Callable[..., Any]
-    wants_out: bool
+    extras: frozenset[str]
+    """Which of `out` and `node` it takes."""
 
-    def __call__(self, args: Any, kwargs: dict[str, Any], out: Any) -> Any:
-        kwargs = {name: value for name, value in kwargs.items() if name not in _PLACEMENT}
-        return (
-            self.build(*args, **kwargs, out=out) if self.wants_out else self.build(*args, **kwargs)
-        )
+    def __call__(self, args: Any, kwargs: dict[str, Any], out: Any, node: Any) -> Any:
+        given = {name: value for name, value in kwargs.items() if name not in _PLACEMENT}
+        extras = {name: out if name == "out" else node for name in self.extras}
+        return self.build(*args, **given, **extras)
 
 
 _ENTRIES: dict[str, Entry] = {}
@@ -40,14 +40,18 @@ def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunctio
     or for ATen just `"add"` and `"add.Tensor"`. One string may list several. An entry also serves
     the op's in-place and `_copy` forms.
 
-    The function takes the op's arguments, with a `Value` for each tensor, and the result's type
-    if it has a parameter `out`. It returns the result, or a list of them in which a function may
+    The function takes the op's arguments, with a `Value` for each tensor, and if it has such
+    parameters, the result's type `out` and the FX `node`.
+
+    It returns the result, or a list of them in which a function may
     stand for one that is built only if it is used. It returns `NotImplemented` to leave the node to
     PyTorch's decomposition, and raises `CompileError` to refuse it.
     """
 
     def register(build: EntryFunction) -> EntryFunction:
-        entry = Entry(build, "out" in inspect.signature(build).parameters)
+        entry = Entry(
+            build, frozenset({"out", "node"}.intersection(inspect.signature(build).parameters))
+        )
         for op in ops:
             for name in op.split() if isinstance(op, str) else [_qualified_name(op)]:
                 _ENTRIES[name if "::" in name else f"aten::{name}"] = entry

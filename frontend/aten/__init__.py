@@ -3,10 +3,13 @@
 from fxdsl.frontend.aten import (  # noqa: F401
     creation,
     elementwise,
+    functions,
     indexing,
     layers,
     movement,
+    ordering,
     quantized,
     reductions,
+    resize,
     windows,
 )

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import TensorType
-from fxdsl.frontend.operands import Operand, broadcast, cast, full
+from fxdsl.dialects.types import F32, FLOATS, I64, TensorType
+from fxdsl.frontend.operands import Operand, broadcast, cast, full, iota, lower_triangle
 from fxdsl.frontend.table import imports, refuse_unless
 from fxdsl.frontend.tensors import TORCH_DTYPES, to_numpy
 
@@ -33,22 +32,26 @@ def filled(*args: Any, out: TensorType, dtype: Any = None) -> Value:
 
 @imports("arange")
 def arange(*bounds: Any, out: TensorType, dtype: Any = None) -> Value:
-    return nn.const(to_numpy(torch.arange(*bounds, dtype=TORCH_DTYPES[out.dtype])))
+    if all(isinstance(bound, int | float) for bound in bounds):
+        return nn.const(to_numpy(torch.arange(*bounds, dtype=TORCH_DTYPES[out.dtype])))
+    start, _, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    wide = F32 if out.dtype in FLOATS else I64
+    return cast(cast(iota(out.size), wide) * cast(step, wide) + cast(start, wide), out.dtype)
 
 
 @imports("prims::iota")
-def iota(length: int, *, start: int, step: int, dtype: Any, out: TensorType) -> Value:
+def prims_iota(length: int, *, start: int, step: int, dtype: Any, out: TensorType) -> Value:
     return arange(start, start + length * step, step, out=out)
 
 
 @imports("tril")
 def tril(x: Value, diagonal: int = 0) -> Value:
-    return nn.select(nn.const(np.tri(*x.shape[-2:], diagonal, bool)), x, cast(0, x.dtype))
+    return nn.select(lower_triangle(*x.shape[-2:], diagonal), x, cast(0, x.dtype))
 
 
 @imports("triu")
 def triu(x: Value, diagonal: int = 0) -> Value:
-    return nn.select(nn.const(np.tri(*x.shape[-2:], diagonal - 1, bool)), cast(0, x.dtype), x)
+    return nn.select(lower_triangle(*x.shape[-2:], diagonal - 1), cast(0, x.dtype), x)
 
 
 @imports("clone alias detach contiguous lift_fresh lift_fresh_copy resolve_conj resolve_neg")

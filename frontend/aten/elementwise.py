@@ -13,7 +13,6 @@ from fxdsl.frontend.operands import (
     broadcast,
     cast,
     compute,
-    opmath,
     promoted,
     result_dtype,
 )
@@ -24,18 +23,10 @@ Formula = Callable[..., Value]
 
 def _step(names: str, formula: Formula) -> None:
     """An op that is one `nn` op in the dtype of its result."""
-    imports(_with_prims(names))(lambda *xs, out: compute(formula, out.dtype, *xs))
+    imports(with_prims(names))(lambda *xs, out: compute(formula, out.dtype, *xs))
 
 
-def _formula(names: str, formula: Formula) -> None:
-    """An op of several steps, which PyTorch rounds to a 16-bit float only once."""
-
-    @imports(_with_prims(names))
-    def entry(*operands: Operand, out: TensorType) -> Value:
-        return cast(formula(*(cast(x, opmath(out.dtype)) for x in operands)), out.dtype)
-
-
-def _with_prims(names: str) -> str:
+def with_prims(names: str) -> str:
     return " ".join(f"{name} prims::{name}" for name in names.split())
 
 
@@ -62,7 +53,7 @@ def _in_result(formula: Formula, a: Operand, b: Operand, out: TensorType) -> Val
 def scaled(x: Operand, factor: float, out: TensorType) -> Operand:
     if factor == 1:
         return x
-    return compute(nn.mul, out.dtype, x, factor) if isinstance(x, Value) else x * factor
+    return x * factor if isinstance(x, int | float) else compute(nn.mul, out.dtype, x, factor)
 
 
 @imports("mul multiply prims::mul")
@@ -87,44 +78,44 @@ def rsub(a: Operand, b: Operand, alpha: float = 1, *, out: TensorType) -> Value:
 
 @imports("div true_divide prims::div")
 def div(a: Operand, b: Operand, *, rounding_mode: str | None = None, out: TensorType) -> Value:
-    formula = {None: nn.div, "trunc": _divide_to_zero, "floor": _divide_down}[rounding_mode]
+    formula = {None: nn.div, "trunc": _divide_to_zero, "floor": divide_down}[rounding_mode]
     return _in_result(formula, a, b, out)
 
 
-def _truncate(x: Value) -> Value:
+def truncate(x: Value) -> Value:
     return nn.select(x < 0, nn.ceil(x), nn.floor(x))
 
 
 def _divide_to_zero(a: Value, b: Value) -> Value:
-    return _truncate(a / b) if a.is_float else a / b
+    return truncate(a / b) if a.is_float else a / b
 
 
-def _divide_down(a: Value, b: Value) -> Value:
+def divide_down(a: Value, b: Value) -> Value:
     if a.is_float:
         return nn.floor(a / b)
     quotient = a / b
-    return quotient - cast(_signs_differ(a - quotient * b, b), a.dtype)
+    return quotient - cast(signs_differ(a - quotient * b, b), a.dtype)
 
 
-def _signs_differ(rest: Value, divisor: Value) -> Value:
+def signs_differ(rest: Value, divisor: Value) -> Value:
     return nn.select(divisor < 0, rest > 0, rest < 0)
 
 
-_step("floor_divide", _divide_down)
+_step("floor_divide", divide_down)
 
 
 def _rounding(names: str, formula: Formula) -> None:
-    imports(_with_prims(names))(lambda x: formula(x) if x.is_float else nn.identity(x))
+    imports(with_prims(names))(lambda x: formula(x) if x.is_float else nn.identity(x))
 
 
 _rounding("floor", nn.floor)
 _rounding("ceil", nn.ceil)
 _rounding("round.default", nn.round)
-_rounding("trunc", _truncate)
+_rounding("trunc", truncate)
 
 
 def _comparison(names: str, formula: Formula) -> None:
-    @imports(_with_prims(names))
+    @imports(with_prims(names))
     def entry(a: Operand, b: Operand) -> Value:
         dtype = result_dtype(a, b)
         return formula(*(cast(x, I32 if dtype == BOOL else dtype) for x in (a, b)))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from fxdsl.dialects import nn
@@ -13,7 +12,16 @@ from fxdsl.dialects.nn.shapes import broadcast_shapes
 from fxdsl.dialects.types import BOOL, Shape, TensorType
 from fxdsl.frontend.aten.creation import ADVICE_TO_EVAL
 from fxdsl.frontend.aten.elementwise import scaled
-from fxdsl.frontend.operands import along, broadcast, cast, full, move_axis, opmath, reshape
+from fxdsl.frontend.operands import (
+    along,
+    broadcast,
+    cast,
+    full,
+    lower_triangle,
+    move_axis,
+    opmath,
+    reshape,
+)
 from fxdsl.frontend.table import imports, refuse_unless
 from fxdsl.frontend.tensors import TORCH_DTYPES
 
@@ -162,7 +170,7 @@ def attention(
 ) -> Any:
     refuse_unless(dropout == 0, ADVICE_TO_EVAL)
     if is_causal:
-        causal = nn.const(np.tri(query.shape[-2], key.shape[-2], dtype=bool))
+        causal = lower_triangle(query.shape[-2], key.shape[-2])
         mask = causal if mask is None else _additive(mask, out) + _additive(causal, out)
     batch = out.shape[:-2] or (1,)
     shared = (*batch[:-1], *(broadcast_shapes(key.shape[-3:-2], value.shape[-3:-2]) or (1,)))

@@ -104,15 +104,13 @@ def var_unbiased(
     return var(x, dim, int(unbiased), out=out)
 
 
-def _along_axis(names: str, kind: OpKind) -> Callable[..., Value]:
+def _along_axis(names: str, kind: OpKind) -> None:
     @imports(names)
     def entry(x: Value, dim: int, _: Any = None, *, dtype: Any = None, out: TensorType) -> Value:
         axis, x = axis_of(x, dim), at_least_1d(cast(x, out.dtype))
         return reshape(compute(lambda x: kind(x, axis=axis), out.dtype, x), out.shape)
 
-    return entry
 
-
-softmax = _along_axis("softmax _softmax", nn.softmax)
+_along_axis("softmax _softmax", nn.softmax)
 _along_axis("log_softmax _log_softmax", nn.log_softmax)
 _along_axis("cumsum", nn.cumsum)

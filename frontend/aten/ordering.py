@@ -1,0 +1,130 @@
+"""Sorting, searching and running extremes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.ir import Value
+from fxdsl.dialects.types import BOOL, I32, TensorType
+from fxdsl.frontend.operands import (
+    along,
+    at_least_1d,
+    axis_of,
+    cast,
+    full,
+    iota,
+    narrow,
+    opmath,
+    promoted,
+    reshape,
+)
+from fxdsl.frontend.table import imports
+
+Types = list[TensorType]
+
+
+def _order(x: Value, dim: int, count: int | None, descending: bool) -> Value:
+    x = at_least_1d(cast(x, I32) if x.dtype == BOOL else x)
+    axis = axis_of(x, dim)
+    count = x.shape[axis] if count is None else count
+    return nn.argsort(x, axis=axis, count=count, descending=descending)
+
+
+def _picked(x: Value, dim: int, indices: Value, out: Types) -> list[Any]:
+    def values() -> Value:
+        return nn.gather_elements(at_least_1d(x), indices, axis=axis_of(x, dim))
+
+    return [lambda: reshape(values(), out[0].shape), lambda: reshape(indices, out[1].shape)]
+
+
+@imports("sort")
+def sort(
+    x: Value, dim: int = -1, descending: bool = False, *, stable: Any = None, out: Types
+) -> Any:
+    return _picked(x, dim, _order(x, dim, None, descending), out)
+
+
+@imports("topk")
+def topk(
+    x: Value, k: int, dim: int = -1, largest: bool = True, _: bool = True, *, out: Types
+) -> Any:
+    return _picked(x, dim, _order(x, dim, k, largest), out)
+
+
+def _kth(x: Value, k: int, dim: int) -> Value:
+    return narrow(_order(x, dim, k, False), axis_of(x, dim), k - 1, 1)
+
+
+@imports("kthvalue")
+def kthvalue(x: Value, k: int, dim: int = -1, keepdim: bool = False, *, out: Types) -> Any:
+    return _picked(x, dim, _kth(x, k, dim), out)
+
+
+@imports("median.dim")
+def median_along(x: Value, dim: int, keepdim: bool = False, *, out: Types) -> Any:
+    x, axis = at_least_1d(x), axis_of(x, dim)
+    indices = _kth(x, (x.shape[axis] + 1) // 2, dim)
+    if x.is_float:  # a NaN anywhere is the median
+        is_nan = ~nn.equal(x, x)
+        first_nan = nn.argmax(cast(is_nan, I32), axis=axis)
+        indices = nn.select(nn.amax(is_nan, axes=[axis]), first_nan, indices)
+    return _picked(x, dim, indices, out)
+
+
+@imports("median.default")
+def median(x: Value, out: TensorType) -> Value:
+    if x.size == 0:
+        return full((), np.nan, out.dtype)
+    return median_along(reshape(x, [x.size]), 0, out=[out, out])[0]()
+
+
+@imports("searchsorted")
+def searchsorted(
+    edges: Value, x: Any, *, out: TensorType, right: bool = False, side: Any = None, **_: Any
+) -> Value:
+    """Counts the edges below each element, so their order, and with it `sorter`, is no matter."""
+    edges, x = promoted(edges, x)
+    x = reshape(x, (*x.shape, 1))
+    edges = edges if edges.rank == 1 else reshape(edges, (*edges.shape[:-1], 1, edges.shape[-1]))
+    above = edges > x if right or side == "right" else edges >= x
+    return reshape(nn.sum(cast(~above, out.dtype), axes=[above.rank - 1]), out.shape)
+
+
+imports("bucketize")(lambda x, edges, *, out, **options: searchsorted(edges, x, out=out, **options))
+
+
+def _scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combines each element with all before it, in steps that double the distance."""
+    size, distance = x.shape[axis], 1
+    while distance < size:
+        earlier, later = (narrow(x, axis, start, size - distance) for start in (0, distance))
+        x = nn.concat(narrow(x, axis, 0, distance), combine(earlier, later), axis=axis)
+        distance *= 2
+    return x
+
+
+@imports("cumprod")
+def cumprod(x: Value, dim: int, *, dtype: Any = None, out: TensorType) -> Value:
+    x = at_least_1d(cast(cast(x, out.dtype), opmath(out.dtype)))
+    return reshape(cast(_scan(x, axis_of(x, dim), nn.mul), out.dtype), out.shape)
+
+
+def _running_extreme(name: str, extreme: Callable[[Value, Value], Value]) -> None:
+    @imports(name)
+    def entry(x: Value, dim: int, out: Types) -> list[Any]:
+        x, axis = at_least_1d(cast(x, opmath(x.dtype))), axis_of(x, dim)
+        values = _scan(x, axis, extreme)
+
+        def indices() -> Value:
+            places = along(iota(x.shape[axis]), axis, x.rank)
+            is_record = nn.equal(x, values) | ~nn.equal(x, x)
+            return _scan(nn.select(is_record, places, 0), axis, nn.maximum)
+
+        shape = out[0].shape
+        return [reshape(cast(values, out[0].dtype), shape), lambda: reshape(indices(), shape)]
+
+
+_running_extreme("cummax", nn.maximum)
+_running_extreme("cummin", nn.minimum)
