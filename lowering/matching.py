@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from fxdsl.dialects.errors import Location
-from fxdsl.dialects.ir import TensorOp, Value, location_of
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.patterns import Capture, Either, Named, OpPattern, Shared
 from fxdsl.dialects.text.literals import format_value
@@ -66,28 +66,46 @@ def operand_kinds(pattern: Any) -> set[OpKind] | None:
     return None
 
 
+class _Flaw(NamedTuple):
+    reason: str
+    op: TensorOp
+    missing: int
+    """How many ops of the pattern it leaves unmatched."""
+
+
 class Match:
     """One attempt to match a pattern at a root op.
 
-    With `explain`, it keeps why the attempt that got furthest failed.
+    With `explain`, it reads on past one flaw. If the rest then fits, that flaw is the `reason`.
     """
 
     def __init__(self, root: TensorOp, quantized: bool, explain: bool = False) -> None:
         self.root, self.quantized, self.explain = root, quantized, explain
         self.captured: dict[str, Any] = {}
         self.ops: list[tuple[TensorOp, bool]] = []
-        self.progress, self.matched, self.reason, self.place = -1, 0, "", Location()
+        self.flaw: _Flaw | None = None
+        self.progress, self.matched, self.reason, self.place = (False, -1, 0), 0, "", Location()
 
     def solutions(self, pattern: Any) -> Iterator[dict[str, Any]]:
         """The captures of each way in which the pattern fits."""
         for _ in self._value(pattern, self.root.output, False):
-            if self._is_self_contained():
-                yield self.captured
+            if (flaw := self.flaw) is None:
+                if self._is_self_contained():
+                    yield self.captured
+            elif len(self.ops) > flaw.missing:
+                self.fail(flaw.reason, flaw.op, extra_progress=not flaw.missing)
 
-    def fail(self, reason: str, op: TensorOp | None = None, extra_progress: int = 0) -> None:
-        if (progress := 2 * len(self.ops) + extra_progress) > self.progress:
-            self.progress, self.matched, self.reason = progress, len(self.ops), reason
-            self.place = (op or (self.ops[-1][0] if self.ops else self.root)).source
+    def fail(self, reason: str, op: TensorOp, extra_progress: int) -> None:
+        """Keeps the reason of the best attempt. From 2 on, the whole pattern fitted."""
+        if (progress := (extra_progress >= 2, len(self.ops), extra_progress)) > self.progress:
+            self.progress, self.matched = progress, len(self.ops)
+            self.reason, self.place = reason, op.source
+
+    def _despite(self, reason: str, op: TensorOp, missing: int = 0) -> Iterator[None]:
+        if self.flaw is None:
+            self.flaw = _Flaw(reason, op, missing)
+            yield
+            self.flaw = None
 
     def _value(self, pattern: Any, value: Value | None, shared: bool) -> Iterator[None]:
         form = type(pattern)
@@ -95,12 +113,13 @@ class Match:
             yield from self._capture(pattern.name, value)
         elif value is None:
             if self.explain:
-                self.fail("an operand that the rule needs is absent")
+                user = self.ops[-1][0]
+                yield from self._despite(f"{user.name} lacks an operand", user, _size(pattern))
         elif form is OpPattern:
             if value.kind is pattern.kind:
                 yield from self._op(pattern, value.producer, shared)
-            elif self.explain:
-                self.fail(f"found {_describe(value)} where the rule needs {pattern.kind}")
+            elif self.explain and self.ops:
+                yield from self._other_op(pattern, value, shared)
         elif form is Either:
             for option in pattern.options:
                 yield from self._value(option, value, shared)
@@ -112,7 +131,27 @@ class Match:
         elif is_number(value, pattern):
             yield
         elif self.explain:
-            self.fail(f"found {_describe(value)} where the rule needs {pattern:g}", None, 1)
+            user = self._user(value)
+            found = f"{_role(user, value)} of {user.name} is {_describe(value)}"
+            reason = f"{found}, the rule needs {pattern:g}"
+            yield from self._despite(reason, user, missing=value.scalar is None)
+
+    def _other_op(self, pattern: OpPattern, value: Value, shared: bool) -> Iterator[None]:
+        """The ways to get past an op of the wrong kind: stop, swap it, or step over it."""
+        is_computed = value.kind is not None and value.constant is None
+        op = value.producer if is_computed else self._user(value)
+        reason = f"found {_describe(value)} where the rule needs {pattern.kind}"
+        yield from self._despite(reason, op, _size(pattern))
+        if is_computed and len(op.inputs) == len(pattern.operands):
+            for _ in self._despite(reason, op, missing=1):
+                yield from self._operands(pattern.operands, op.inputs, shared)
+        if is_computed and op.inputs and op.inputs[0].kind is pattern.kind:
+            between = f"{op.name} stands between {pattern.kind} and {self._user(value).name}"
+            for _ in self._despite(between, op, missing=1):
+                yield from self._op(pattern, op.inputs[0].producer, shared)
+
+    def _user(self, value: Value) -> TensorOp:
+        return next((op for op, _ in reversed(self.ops) if value in op.inputs), self.root)
 
     def _capture(self, name: str, found: Any) -> Iterator[None]:
         if name not in self.captured:
@@ -123,22 +162,26 @@ class Match:
             yield
         elif self.explain:
             first, second = _describe(self.captured[name]), _describe(found)
-            self.fail(f"'{name}' must be one thing, but is {first} and also {second}", None, 1)
+            both = f"{first} and also {second}" if first != second else f"two values, each {first}"
+            reason = f"'{name}' must be one thing, but is {both}"
+            yield from self._despite(reason, self.ops[-1][0], missing=1)
 
     def _op(self, pattern: OpPattern, op: TensorOp, shared: bool) -> Iterator[None]:
-        if not self.quantized and computes_on_integers(op):
-            self.fail(f"{op.name} is quantized, and the rule is for floats", op)
-            return
         operands: tuple[Any, ...] = (*op.inputs, *[None] * (len(pattern.operands) - len(op.inputs)))
-        if len(operands) > len(pattern.operands):
-            self.fail(f"{op.name} has more operands than the rule allows", op)
+        flaw = ""
+        if not self.quantized and computes_on_integers(op):
+            flaw = "is quantized, and the rule is for floats"
+        elif len(operands) > len(pattern.operands):
+            flaw = f"has {len(operands)} operands, the rule allows {len(pattern.operands)}"
+        if flaw and not self.explain:
             return
-        self.ops.append((op, shared))
         swaps = pattern.kind.commutative and operands[0] is not operands[1]
-        for order in (operands, operands[::-1]) if swaps else (operands,):
-            for _ in self._operands(pattern.operands, order, shared):
-                yield from self._attrs(tuple(pattern.attrs.items()), op)
-        self.ops.pop()
+        for _ in self._despite(f"{op.name} {flaw}", op) if flaw else (None,):
+            self.ops.append((op, shared))
+            for order in (operands, operands[::-1]) if swaps else (operands,):
+                for _ in self._operands(pattern.operands, order, shared):
+                    yield from self._attrs(tuple(pattern.attrs.items()), op)
+            self.ops.pop()
 
     def _operands(self, patterns: tuple[Any, ...], values: Any, shared: bool) -> Iterator[None]:
         if len(patterns) <= 1:
@@ -159,7 +202,9 @@ class Match:
         elif found == (tuple(pattern) if isinstance(pattern, list) else pattern):
             yield from self._attrs(wanted[1:], op)
         elif self.explain:
-            self.fail(f"{name} is {_describe(found)}, the rule needs {_describe(pattern)}", op, 1)
+            reason = f"{name} of {op.name} is {_describe(found)}"
+            for _ in self._despite(f"{reason}, the rule needs {_describe(pattern)}", op):
+                yield from self._attrs(wanted[1:], op)
 
     def _is_self_contained(self) -> bool:
         """Whether the inner ops have no other users, so that the rewrite does not repeat work."""
@@ -170,8 +215,7 @@ class Match:
             for use in op.output.uses:
                 if use.operation not in inside:
                     if self.explain:
-                        user = f"{use.operation.name} at {location_of(use.operation)}"
-                        self.fail(f"the result of {op.name} has another user: {user}", op, 2)
+                        self.fail(f"the result of {op.name} {_other_use(use.operation)}", op, 2)
                     return False
         return True
 
@@ -187,9 +231,38 @@ def computes_on_integers(op: TensorOp) -> bool:
     return not (keeps_values or moves_channels)
 
 
+def _size(pattern: Any) -> int:
+    """The fewest ops that fit `pattern`."""
+    match pattern:
+        case OpPattern():
+            return 1 + sum(map(_size, pattern.operands))
+        case Either():
+            return min(map(_size, pattern.options))
+        case Named() | Shared():
+            return _size(pattern.pattern)
+    return 0
+
+
+def _role(op: TensorOp, operand: Value) -> str:
+    names = [name for name, value in zip(op.kind.operand_names, op.inputs) if value is operand]
+    return names[0] if names and len(names[0]) > 1 else "an operand"
+
+
+def _other_use(user: object) -> str:
+    if isinstance(user, TensorOp):
+        return f"has another user, {user.name} at {user.source}"
+    return "is also an output"
+
+
 def _describe(found: Any) -> str:
     if not isinstance(found, Value):
-        return format_value(found)
+        return "absent" if found is None else format_value(found)
     if found.scalar is not None:
         return f"{found.scalar:g}"
-    return f"the result of {found.kind}" if found.kind else "an input"
+    if found.kind is None or found.constant:
+        return "a constant" if found.kind else "an input"
+    named = zip(found.kind.operand_names, found.inputs)
+    numbers = [
+        f"{n if n[1:] else 'operand'} {v.scalar:g}" for n, v in named if v.scalar is not None
+    ]
+    return f"{found.kind} with {' and '.join(numbers)}" if numbers else f"{found.kind}"

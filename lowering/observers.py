@@ -11,7 +11,10 @@ from fxdsl.dialects.ir import TensorOp, Value
 
 
 class Observer:
-    """Override what you need, and run the pipeline `with observing(observer)`."""
+    """Override what you need, and run the pipeline `with observing(observer)`.
+
+    A pass is named as a pipeline's text would name it, with its options.
+    """
 
     def before_pass(self, name: str, module: ModuleOp) -> None: ...
 
@@ -28,15 +31,24 @@ class Observer:
         return False
 
     def missed(self, rule: str, op: TensorOp, reason: str, place: Location, matched: int) -> None:
-        """The rule did not fire on `op`, although `matched` ops fitted its pattern."""
+        """The rule nearly fired on `op`: `matched` ops fitted its pattern."""
+
+    def measured(self, result: object) -> None:
+        """A tool that ran a pipeline has a result, such as a comparison, that a report may show."""
+
+
+def pass_name(text: str) -> str:
+    """The name of a pass without its options."""
+    return text.partition("{")[0]
 
 
 active_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
 @contextmanager
-def observing(*observers: Observer) -> Iterator[None]:
-    token = active_observers.set((*active_observers.get(), *observers))
+def observing(*observers: Observer, alone: bool = False) -> Iterator[None]:
+    """With `alone`, those of enclosing blocks do not see what runs in this one."""
+    token = active_observers.set(observers if alone else (*active_observers.get(), *observers))
     try:
         yield
     finally:

@@ -1,0 +1,246 @@
+"""`fxdsl compare`: the error of each layer on a target, against the interpreter in float32."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.errors import Location
+from fxdsl.dialects.function import Function, all_ops, function_named
+from fxdsl.dialects.ir import TensorOp, Value, location_of
+from fxdsl.dialects.types import BF16, F16, F32, Array
+from fxdsl.driver.pipeline import run_pipeline
+from fxdsl.driver.registry import find_target
+from fxdsl.lowering.canonicalize import CANONICAL
+from fxdsl.lowering.observers import active_observers, observing
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.targets.base import Target
+from fxdsl.workbench.inputs import given_or_seeded
+from fxdsl.workbench.numerics import Unrounded, decibels, numbers, results_of
+
+_LEAST_DECIBELS, _LEAST_QUANTIZED = {BF16: 30.0, F16: 40.0, F32: 70.0}, 15.0
+_ACCUMULATED = 10
+"""How many decibels less an output needs, in which the errors of all layers add up."""
+_BAR_WIDTH = 24
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One value that leaves a module, or an output of the model, with its signal to noise in dB."""
+
+    name: str
+    op: str
+    source: Location
+    total: float
+    """With the errors of all layers before it."""
+    own: float
+    """Against the interpreter on the inputs that the layer got on the target."""
+    diverges: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    target: str
+    least: float
+    layers: Sequence[Layer]
+    outputs: Sequence[Layer]
+
+    @property
+    def first_divergence(self) -> Layer | None:
+        return next((layer for layer in (*self.layers, *self.outputs) if layer.diverges), None)
+
+    @property
+    def noisiest(self) -> Layer | None:
+        """The layer that adds the most error: the one to keep wider."""
+        return min(self.layers, key=lambda layer: layer.own, default=None)
+
+    @property
+    def verdict(self) -> str:
+        if layer := self.first_divergence:
+            return f"first to diverge: {_introduce(layer)}"
+        verdict = f"no layer diverges on {self.target} (each needs {self.least:g} dB)"
+        return verdict + (f"; the noisiest: {_introduce(self.noisiest)}" if self.noisiest else "")
+
+    def share(self, layer: Layer) -> float:
+        """A layer's own error as a share of the largest, which is the length of its bar."""
+        worst = self.noisiest.own if self.noisiest else math.inf
+        if layer.own == math.inf or layer.own <= worst:
+            return float(layer.own != math.inf)
+        return 10 ** ((worst - layer.own) / 20)
+
+    def __str__(self) -> str:
+        return "\n".join([*self._lines(), self.verdict])
+
+    def _lines(self) -> Iterator[str]:
+        rows = (*self.layers, *self.outputs)
+        names, ops = (max(len(getattr(row, f)) for row in rows) for f in ("name", "op"))
+        yield f"{'layer':{names}}  {'op':{ops}}  total dB    own dB  own error"
+        for row in rows:
+            is_layer = row not in self.outputs
+            own = f"{row.own:8.1f}  {'#' * round(_BAR_WIDTH * self.share(row))}" * is_layer
+            mark = " <- diverges" * row.diverges
+            yield f"{row.name:{names}}  {row.op:{ops}}  {row.total:8.1f}  {own}{mark}".rstrip()
+
+
+def _introduce(layer: Layer) -> str:
+    place = f" at {layer.source.file}:{layer.source.line}" if layer.source.file else ""
+    return f"{layer.name} ({layer.op}{place}), {layer.own:.1f} dB"
+
+
+def least_decibels(module: ModuleOp, target: Target, quantize: object = None) -> float:
+    """The signal to noise that one layer reaches in the narrowest arithmetic that is used."""
+    ops = list(all_ops(module))
+    if quantize or any(op.is_quantized for op in ops):
+        return _LEAST_QUANTIZED
+    dtypes = {target.precision, *(value.dtype for op in ops for value in op.outputs)}
+    return min(least for dtype, least in _LEAST_DECIBELS.items() if dtype in (F32, *dtypes))
+
+
+def compare(
+    model: Any,
+    target: str | Target,
+    inputs: Sequence[Any] | None = None,
+    *,
+    min_snr: float | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Comparison:
+    """Compares the first method of a model or of `nn` IR. `options` are those of `compile`.
+
+    It compiles twice: as usual for the outputs, and with the layers' results as more outputs.
+    """
+    from fxdsl.driver.compile import compile
+
+    module, arrays = _imported(model, inputs, options.pop("sizes", None))
+    device, arrays = find_target(target), given_or_seeded(function_named(module), arrays, seed)
+    least = least_decibels(module, device, options.get("quantize")) if min_snr is None else min_snr
+    if isinstance(options.get("calibration"), Iterator):
+        options["calibration"] = list(options["calibration"])
+
+    def on_target(version: ModuleOp) -> list[Array]:
+        results = compile(version, target=device, **options).run_arrays(arrays)
+        return [*map(numbers, results, (value.type for value in function_named(version).outputs))]
+
+    pairs = zip(results_of(Unrounded(module), arrays, None), on_target(module))
+    outputs = [
+        _layer(f"output {index}", value, decibels(*pair), None, least - _ACCUMULATED)
+        for index, (value, pair) in enumerate(zip(function_named(module).outputs, pairs))
+    ]
+    with observing(alone=True):
+        tapped = module.clone()
+        run_pipeline(tapped, [RuleSet.of(CANONICAL.name, *options.get("rules", ()), CANONICAL)])
+        expected = _expose_layers(tapped, arrays)
+        actual = dict(zip(function_named(tapped).outputs, on_target(tapped)))
+    follower = _Follower(tapped, {value: actual[value] for value in expected})
+    follower.run(arrays)
+    layers = [
+        _layer("", value, decibels(array, actual[value]), follower.own[value], least)
+        for value, array in expected.items()
+    ]
+    comparison = Comparison(device.name, least, layers, outputs)
+    for observer in active_observers.get():
+        observer.measured(comparison)
+    return comparison
+
+
+def _imported(
+    model: Any, inputs: Sequence[Any] | None, sizes: Mapping[str, int] | None
+) -> tuple[ModuleOp, Sequence[Array] | None]:
+    import torch
+
+    from fxdsl.frontend.importer import import_program
+    from fxdsl.frontend.programs import as_program
+    from fxdsl.frontend.tensors import to_numpy
+
+    if not isinstance(model, ModuleOp):
+        model = import_program(as_program(model, inputs), sizes)
+    return model, inputs and [to_numpy(x) if isinstance(x, torch.Tensor) else x for x in inputs]
+
+
+def _layer(name: str, value: Value, total: float, own: float | None, least: float) -> Layer:
+    while value.kind is not None and _computes_nothing(value.producer):
+        value = value.inputs[0]
+    source = value.producer.source if value.kind else Location()
+    own = total if own is None else own
+    name = name or source.module or "(model)"
+    return Layer(name, str(value.kind or "input"), source, total, own, not own >= least)
+
+
+def _computes_nothing(op: TensorOp) -> bool:
+    return op.kind.is_view or op.kind.dialect == "quant"
+
+
+def _expose_layers(module: ModuleOp, inputs: Sequence[Array]) -> dict[Value, Array]:
+    """Makes the layers' results outputs too, and gives what each of them should be."""
+    function, expected = function_named(module), {}
+    taps = set(_layer_results(function))
+
+    def keep(value: Value, array: Array) -> None:
+        if value in taps and not _is_mask(array):
+            expected[value] = array
+
+    Unrounded(module, keep).run(inputs)
+    function.set_outputs([*function.outputs, *(v for v in expected if v not in function.outputs)])
+    return expected
+
+
+def _layer_results(function: Function) -> Iterator[Value]:
+    for op in function.ops:
+        if op.kind.meaning is None or _computes_nothing(op):
+            continue
+        if not (op.output.is_float and op.output.size):
+            continue
+        users = list(_real_users(op.output))
+        # A clamp is part of the layer before it on every target.
+        is_fused = len(users) == 1 and getattr(users[0], "kind", None) is nn.clamp
+        if not is_fused and any(_scope(location_of(user)) != _scope(op.source) for user in users):
+            yield _after_rounding(op.output)
+
+
+def _scope(source: Location) -> object:
+    """The model's own `forward` has no path, so each of its lines counts as a layer."""
+    return source.module or source.line
+
+
+def _real_users(value: Value) -> Iterator[Any]:
+    for user in value.users:
+        if isinstance(user, TensorOp) and _computes_nothing(user):
+            yield from _real_users(user.output)
+        else:
+            yield user
+
+
+def _after_rounding(value: Value) -> Value:
+    """In a quantized graph, the dequantized value: an output before that would stay in float."""
+    reached = value
+    while (users := reached.users) and isinstance(user := users[0], TensorOp):
+        if user.kind is quant.dequantize:
+            return user.output
+        if not _computes_nothing(user):
+            break
+        reached = user.output
+    return value
+
+
+def _is_mask(array: Array) -> bool:
+    """Targets may use any number that is low enough to hide a score."""
+    return array.min() <= -1e30 or (array.min() <= -1e4 and array.max() <= 0)
+
+
+class _Follower(Unrounded):
+    """Measures each layer's result against the target's, and then goes on from the target's."""
+
+    def __init__(self, module: ModuleOp, actual: Mapping[Value, Array]) -> None:
+        super().__init__(module)
+        self.actual = actual
+        self.own: dict[Value, float] = {}
+
+    def compute(self, op: TensorOp, operands: Sequence[Array]) -> Array:
+        result = super().compute(op, operands)
+        if op.output not in self.actual:
+            return result
+        self.own[op.output] = decibels(result, self.actual[op.output])
+        return self.actual[op.output]

@@ -1,0 +1,108 @@
+"""The ways in which a module can fail, as tests that `reduce` keeps true."""
+
+import shlex
+import subprocess
+import tempfile
+import traceback
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.files import file_errors
+from fxdsl.dialects.text.storage import save_module
+from fxdsl.dialects.types import Array
+from fxdsl.driver.pipeline import Pipeline, resolve, run_pipeline
+from fxdsl.driver.registry import find_target
+from fxdsl.lowering.observers import observing
+from fxdsl.targets.base import Target
+from fxdsl.workbench.compare import least_decibels
+from fxdsl.workbench.numerics import Reference, decibels, numbers
+from fxdsl.workbench.verifier import NumericMismatch, NumericVerifier
+
+
+class Failure(NamedTuple):
+    """`cause` is equal for two failures of one fault, so that a reduction cannot slip to another."""
+
+    cause: Hashable
+    text: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """Tries a module on inputs, and may not change it."""
+
+    run: Callable[[ModuleOp, Sequence[Array]], Failure | None]
+    command: str
+    """The same as a test's command, in which %s is the IR file and %s.npz holds the inputs."""
+
+    def __call__(self, module: ModuleOp, inputs: Sequence[Array]) -> Failure | None:
+        with observing(alone=True):
+            return self.run(module, inputs)
+
+
+def failure_of(error: Exception) -> Failure:
+    if isinstance(error, NumericMismatch):
+        return Failure(error.rule or error.step, str(error))
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    text = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
+    return Failure((type(error), origin.filename, origin.lineno), text)
+
+
+def pipeline_fails(pipeline: Pipeline) -> Check:
+    """These passes end in an error, or change the numbers."""
+    passes = resolve(pipeline)
+
+    def run(module: ModuleOp, inputs: Sequence[Array]) -> Failure | None:
+        try:
+            with observing(NumericVerifier(inputs)):
+                run_pipeline(module.clone(), passes)
+        except Exception as error:  # a crash is a failure like any other
+            return failure_of(error)
+        return None
+
+    text = shlex.quote(",".join(map(str, passes)))
+    return Check(run, f"fxdsl-opt %s -p {text} --verify-numerics --inputs %s.npz")
+
+
+def target_fails(target: str | Target, **options: Any) -> Check:
+    """A compile with `options` ends in an error, or its results are not the interpreter's."""
+    from fxdsl.driver.compile import compile
+
+    device = find_target(target)
+
+    def run(module: ModuleOp, inputs: Sequence[Array]) -> Failure | None:
+        try:
+            results = compile(module, target=device, **options).run_arrays(inputs)
+        except Exception as error:  # a crash is a failure like any other
+            return failure_of(error)
+        reference = Reference(module, inputs, precision=device.precision)
+        actual = [*map(numbers, results, reference.types)]
+        worst = min(map(decibels, reference.results, actual), default=float("inf"))
+        if worst < least_decibels(module, device) and (mismatch := reference.mismatch(actual)):
+            return Failure("mismatch", f"output {mismatch.result} on {device.name}: {mismatch}")
+        return None
+
+    return Check(run, f"fxdsl compare %s --target {shlex.quote(device.name)} --inputs %s.npz")
+
+
+def command_fails(command: Sequence[str]) -> Check:
+    """The command, with the path of an IR file after it, exits with an error."""
+
+    def run(module: ModuleOp, _: Sequence[Array]) -> Failure | None:
+        with tempfile.TemporaryDirectory(prefix="fxdsl-reduce-") as folder:
+            save_module(module, path := Path(folder, "candidate.mlir"))
+            with file_errors("run", command[0]):
+                ended = subprocess.run(
+                    [*command, path], stdin=subprocess.DEVNULL, capture_output=True
+                )
+        if ended.returncode == 0:
+            return None
+        last_lines = ended.stderr.decode(errors="replace").splitlines()[-5:]
+        text = "\n".join([f"{command[0]} exits with {ended.returncode}", *last_lines])
+        return Failure(ended.returncode, text)
+
+    return Check(run, f"{shlex.join(command).replace('%', '%%')} %s")

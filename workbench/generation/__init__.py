@@ -1,0 +1,1 @@
+"""Generating small graphs that a pattern fits."""

@@ -1,0 +1,87 @@
+"""All the workbench's options as one context manager, for the commands and for Python."""
+
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TextIO, TypeVar
+
+from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.files import PathLike
+from fxdsl.dialects.types import Array
+from fxdsl.lowering.observers import Observer, observing
+from fxdsl.workbench.explain import Explainer
+from fxdsl.workbench.logs import IRPrinter, Reproducer, Statistics
+from fxdsl.workbench.verifier import NumericVerifier
+
+if TYPE_CHECKING:
+    from fxdsl.workbench.report.page import Recorder
+
+_Watcher = TypeVar("_Watcher", bound=Observer)
+
+
+@dataclass(kw_only=True)
+class Workbench:
+    """Watches the pipelines and compiles in its `with` block, and tells `stream` on leaving it."""
+
+    verify_numerics: bool = False
+    inputs: Sequence[Array] | None = None
+    seed: int = 0
+    explain: Collection[str] = ()
+    print_before: Collection[str] = ()
+    print_after: Collection[str] = ()
+    print_changed: bool = False
+    timing: bool = False
+    statistics: bool = False
+    report: PathLike | None = None
+    reproducer: PathLike | None = None
+    stream: TextIO | None = None
+
+    def __enter__(self) -> Self:
+        self._observers: list[Observer] = []
+        self._stream = self.stream or sys.stderr
+        self._verifier = self._add(NumericVerifier(self.inputs, self.seed), self.verify_numerics)
+        self._explainer = self._add(Explainer(_names(self.explain)), self.explain)
+        printed = _names(self.print_before), _names(self.print_after), self.print_changed
+        self._add(IRPrinter(self._stream, *printed), any(printed))
+        self._recorder: Recorder | None = None
+        if self.report is not None:
+            from fxdsl.workbench.report import page
+
+            self._recorder = self._add(page.Recorder(), True)
+        self._reproducer = self._add(Reproducer(), self.reproducer)
+        self._statistics = self._add(Statistics(), self.timing or self.statistics or self.report)
+        self._scope = ExitStack()
+        self._scope.enter_context(observing(*self._observers))
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._scope.close()
+        if error is not None and not isinstance(error, Exception):
+            return
+        tables = (
+            self.explain and str(self._explainer),
+            self.statistics and self._statistics.rule_table(),
+            self.timing and self._statistics.timing_table(),
+            self.verify_numerics and error is None and self._verifier.summary(),
+        )
+        for table in filter(None, tables):
+            print(table, file=self._stream)
+        if self._recorder is not None and self.report is not None and self._statistics.passes:
+            self._recorder.save(self.report, self._statistics.passes, str(error or ""))
+        is_internal = error is not None and not isinstance(error, CompileError)
+        if is_internal and self.reproducer is not None and self._reproducer.running:
+            name = self._reproducer.running[-1][0]
+            failure = f"pass {name} failed with {type(error).__name__}: {error}"
+            self._reproducer.save(Path(self.reproducer), failure)
+            raise CompileError(f"{failure}\n{self.reproducer} reproduces it") from error
+
+    def _add(self, observer: _Watcher, is_wanted: object) -> _Watcher:
+        if is_wanted:
+            self._observers.append(observer)
+        return observer
+
+
+def _names(names: Collection[str]) -> Collection[str]:
+    return [names] if isinstance(names, str) else names

@@ -1,0 +1,208 @@
+"""Checking a rule on generated shapes, dtypes and values: `check_rule(my_rule)`."""
+
+import inspect
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, assume, given, seed, settings
+from hypothesis import strategies as st
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import CompileError, InvalidOp, Location
+from fxdsl.dialects.function import verify
+from fxdsl.dialects.interpreter import Interpreter
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.patterns import Either, Pattern
+from fxdsl.dialects.text.printer import print_module
+from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.observers import Observer, observing
+from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.workbench.generation.case import Case, Choices
+from fxdsl.workbench.generation.patterns import Instance
+from fxdsl.workbench.numerics import Reference, results_of
+
+__all__ = ["Case", "check_rule"]
+
+Build = Callable[[Case], Value]
+_LONGEST_SEARCH = 6000
+_VARIED_MOST = (":size", ":rank", ":dtype", ":values", ":style")
+
+
+def check_rule(
+    rule: Rule, like: Pattern | Build | None = None, *, examples: int = 100, random_seed: int = 0
+) -> None:
+    """Fails if the rule changes a number, builds invalid IR, or never fires.
+
+    Graphs come from the rule's own pattern. If that says too little, `like` is a narrower pattern,
+    or a function that builds ops from a `Case` and returns the value to be rewritten.
+    """
+    trials = _Trials(rule, like)
+    bases = trials.search(random.Random(random_seed), examples)
+
+    @seed(random_seed)
+    @settings(
+        max_examples=examples,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        phases=(Phase.generate, Phase.shrink),
+    )
+    @given(_variations(bases))
+    def keeps_numbers(choices: Choices) -> None:
+        assume(trials.check(choices))
+
+    for base in bases:
+        trials.check(base)
+    keeps_numbers()
+
+
+def _variations(bases: Sequence[Choices]) -> st.SearchStrategy[Choices]:
+    """A graph on which the rule fires, with a few of its choices made anew."""
+
+    def vary(base: int, changes: list[tuple[int, int]]) -> Choices:
+        names = [*bases[base], *(n for n in bases[base] if n.endswith(_VARIED_MOST))]
+        return bases[base] | {names[name % len(names)]: value / 48 for name, value in changes}
+
+    change = st.tuples(st.sampled_from(range(211)), st.sampled_from(range(48)))
+    return st.builds(vary, st.sampled_from(range(len(bases))), st.lists(change, max_size=5))
+
+
+@dataclass
+class _Watcher(Observer):
+    fired: bool = False
+    reason: str = ""
+
+    def explains(self, rule: str) -> bool:
+        return True
+
+    def missed(self, rule: str, op: TensorOp, reason: str, place: Location, matched: int) -> None:
+        self.reason = reason
+
+    def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
+        self.fired = True
+
+
+class _Trials:
+    def __init__(self, rule: Rule, like: Pattern | Build | None) -> None:
+        self.rule, self.rules = rule, RuleSet.of(rule.name, rule)
+        pattern = Either(rule.patterns) if like is None else like
+        is_pattern = isinstance(pattern, Pattern | OpKind)
+        self.build: Any = (lambda case: Instance(case).root(pattern)) if is_pattern else like
+
+    def search(self, generator: random.Random, effort: int) -> list[Choices]:
+        """Graphs on which the rule fires. Those that reach new lines of it are varied further."""
+        promising: dict[frozenset[int], Choices] = {}
+        firing: dict[tuple[Any, ...], Choices] = {}
+        for attempt in range(_LONGEST_SEARCH + 4 * effort):
+            if firing and attempt >= 4 * effort:
+                break
+            case = Case(_mutated(list(promising.values()), generator), generator.getrandbits(32))
+            if (module := self._module(case)) is None:
+                continue
+            with _lines_run(self.rule) as lines:
+                fired = self._apply(case, module, _Unexplained()).fired
+            promising[frozenset(lines)] = case.choices
+            if fired:
+                options = [v for name, v in case.choices.items() if name.endswith(":option")]
+                key = frozenset(lines), case.function.outputs[0].dtype, len(options)
+                firing.setdefault(key, case.choices)
+        if not firing:
+            raise AssertionError(self._never_fired(promising))
+        return list(firing.values())
+
+    def check(self, choices: Choices) -> bool:
+        """Whether the rule fired. If it did, the numbers must be as they were."""
+        case = Case(choices)
+        if (module := self._module(case)) is None:
+            return False
+        before = module.clone()
+        if not self._apply(case, module, _Unexplained()).fired:
+            return False
+        try:
+            reference = Reference(before, case.arrays)
+        except CompileError:  # an index is out of range
+            return False
+        with _failure_on(self.rule, lambda: before, module):
+            verify(module)
+            if mismatch := reference.mismatch(results_of(Interpreter(module), case.arrays, None)):
+                raise CompileError(f"{mismatch}\ninputs: {case.arrays}")
+        return True
+
+    def _module(self, case: Case) -> ModuleOp | None:
+        try:
+            module = case.module_of(self.build)
+            verify(module)
+        except InvalidOp:
+            return None
+        return module
+
+    def _apply(self, case: Case, module: ModuleOp, watcher: _Watcher) -> _Watcher:
+        root = case.function.outputs[0].owner
+        original = lambda: Case(case.choices).module_of(self.build)  # noqa: E731
+        with observing(watcher), _failure_on(self.rule, original, None):
+            apply_rules(module, self.rules, merge=False, where=lambda op: op is root)
+        return watcher
+
+    def _never_fired(self, promising: dict[frozenset[int], Choices]) -> str:
+        reasons = Counter[str]()
+        for case in map(Case, promising.values()):
+            if module := self._module(case):
+                reasons[self._apply(case, module, _Watcher()).reason] += 1
+        told = "".join(f"\n  {reason}" for reason in reasons if reason)
+        advice = "Pass a narrower pattern or a builder function as `like`."
+        return f"rule {self.rule.name} never fired. {advice}" + (told and f" It missed on:{told}")
+
+
+class _Unexplained(_Watcher):
+    def explains(self, rule: str) -> bool:
+        return False
+
+
+def _mutated(promising: list[Choices], generator: random.Random) -> Choices:
+    if not promising or generator.random() < 0.25:
+        return {}
+    # What was found last has usually passed the most guards.
+    base = promising[-1] if generator.random() < 0.5 else generator.choice(promising)
+    share = generator.choice((0.05, 0.15, 0.4))
+    return {name: value for name, value in base.items() if generator.random() > share}
+
+
+@contextmanager
+def _lines_run(rule: Rule) -> Iterator[set[int]]:
+    """The lines of the rule's file that run within the block."""
+    lines: set[int] = set()
+    file = inspect.unwrap(rule.body).__code__.co_filename
+
+    def trace(frame: FrameType, *_: object) -> Any:
+        if frame.f_code.co_filename != file:
+            return None
+        lines.add(frame.f_lineno)
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield lines
+    finally:
+        sys.settrace(previous)
+
+
+@contextmanager
+def _failure_on(
+    rule: Rule, before: Callable[[], ModuleOp], after: ModuleOp | None
+) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        texts = [print_module(module, locations=False) for module in (before(), after) if module]
+        cause = None if isinstance(error, CompileError) else error
+        message = f"rule {rule.name} is wrong: {error}\n" + "became\n".join(texts)
+        raise AssertionError(message) from cause
