@@ -1,0 +1,1 @@
+"""Qualcomm's Hexagon NPU (HTP), through QNN and ExecuTorch's runtime."""

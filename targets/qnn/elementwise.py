@@ -1,0 +1,184 @@
+"""Lowering elementwise ops and conversions."""
+
+import math
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.types import (
+    BF16,
+    BOOL,
+    DTYPE_NAMES,
+    F16,
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    DType,
+    finite_range,
+    tensor,
+)
+from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.encodings import has_full_range, in_float, native, scalar_like
+from fxdsl.targets.qnn.float16 import LARGEST, float16_bound
+from fxdsl.targets.qnn.limits import require_native, require_sizes
+from fxdsl.targets.qnn.tensors import MAX_RANK
+
+ELEMENTWISE = RuleSet("lower-elementwise-to-qnn")
+
+_DIRECT = {
+    nn.add: qnn.Add,
+    nn.sub: qnn.Subtract,
+    nn.mul: qnn.Multiply,
+    nn.div: qnn.Divide,
+    nn.maximum: qnn.Maximum,
+    nn.minimum: qnn.Minimum,
+    nn.equal: qnn.Equal,
+    nn.greater: qnn.Greater,
+    nn.greater_equal: qnn.GreaterEqual,
+    nn.and_: qnn.And,
+    nn.or_: qnn.Or,
+    nn.xor: qnn.Xor,
+    nn.not_: qnn.Not,
+    nn.select: qnn.Select,
+    nn.neg: qnn.Neg,
+    nn.abs: qnn.Abs,
+    nn.exp: qnn.Exp,
+    nn.sqrt: qnn.SquareRoot,
+    nn.rsqrt: qnn.Rsqrt,
+    nn.sin: qnn.Sin,
+    nn.cos: qnn.Cos,
+    nn.atan: qnn.Atan,
+    nn.floor: qnn.Floor,
+    nn.ceil: qnn.Ceil,
+    nn.tanh: qnn.Tanh,
+    nn.sigmoid: qnn.Sigmoid,
+    nn.hardswish: qnn.HardSwish,
+    nn.gelu: qnn.Gelu,  # the two forms of GELU differ by less than HTP's own error
+}
+_FLOATS = (F16, BF16, F32)
+_FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
+
+
+def direct(kind: OpKind, op: TensorOp, **parameters: object) -> Value:
+    """`op` as one QNN op on the same operands."""
+    require_native(kind, op)
+    return kind(*op.inputs, out=op.output.type, **parameters)
+
+
+@ELEMENTWISE.rule(*_DIRECT, quantized=True)
+def lower_elementwise(op: TensorOp) -> Value:
+    """The ops that QNN has as they are."""
+    return direct(_DIRECT[op.kind], op)
+
+
+@ELEMENTWISE.rule(nn.reciprocal)
+def lower_reciprocal(x: Value) -> Value:
+    """HTP refuses QNN's reciprocal."""
+    return 1 / x
+
+
+@ELEMENTWISE.rule(nn.log, quantized=True)
+def lower_log(x: Value, op: TensorOp) -> Value:
+    """HTP's logarithm of zero is -7.6, above that of small numbers."""
+    result = direct(qnn.Log, op)
+    return result if op.is_quantized else nn.select(x > 0, result, -LARGEST)
+
+
+@ELEMENTWISE.rule(nn.round)
+def lower_round(x: Value, op: TensorOp) -> Value:
+    """HTP rounds large odd numbers, which are whole already, to even ones."""
+    result = direct(qnn.Round, op)
+    return nn.select(nn.abs(x) < _FIRST_WHOLE, result, x)
+
+
+@ELEMENTWISE.rule(nn.pow)
+def lower_pow(base: Value, exponent: Value, op: TensorOp) -> Value:
+    """HTP takes zero to the power of zero for zero."""
+    result = direct(qnn.Power, op)
+    return result if base.scalar or exponent.scalar else nn.select(nn.equal(exponent, 0), 1, result)
+
+
+@ELEMENTWISE.rule(nn.clamp, quantized=True)
+def lower_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
+    """Integers take a maximum and a minimum, because ReluMinMax would round them to float32."""
+    if not x.is_float:
+        lowest, highest = finite_range(x.dtype)
+        x = nn.maximum(x, min) if min > lowest else x
+        return nn.minimum(x, max) if max < highest else x
+    if (min, max) == (0, math.inf):
+        return direct(qnn.Relu, op)
+    return direct(qnn.ReluMinMax, op, min_value=float16_bound(min), max_value=float16_bound(max))
+
+
+@ELEMENTWISE.rule(nn.elu, quantized=True)
+def lower_elu(alpha: float, op: TensorOp) -> Value:
+    """One Elu."""
+    return direct(qnn.Elu, op, alpha=alpha)
+
+
+@ELEMENTWISE.rule(nn.hardsigmoid, quantized=True)
+def lower_hardsigmoid(op: TensorOp) -> Value:
+    """Operation 2 of QNN's general activation."""
+    return direct(qnn.Neuron, op, operation=2, alpha=1 / 6, beta=0.5)
+
+
+@ELEMENTWISE.rule(nn.leaky_relu, quantized=True)
+def lower_leaky_relu(x: Value, slope: float, op: TensorOp) -> Value:
+    """A Prelu with one slope."""
+    require_native(qnn.Prelu, op)
+    return qnn.Prelu(x, scalar_like(x, slope), out=op.output.type)
+
+
+def _cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else qnn.Cast(x, out=tensor(x.shape, dtype))
+
+
+@ELEMENTWISE.rule(nn.cast)
+def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
+    """Most pairs go through int32. QNN's Cast saturates, and to bool it is not `!= 0`."""
+    require(x.dtype in (*_FLOATS, BOOL, U8, I8, I16, I32, I64), "HTP cannot read this type")
+    require(dtype in (*_FLOATS, BOOL, U8, I8, I32, I64), f"HTP cannot give {DTYPE_NAMES[dtype]}")
+    require_sizes(op, MAX_RANK)
+    if dtype == BOOL:
+        x = x if x.is_float else _cast(x, I32)
+        return qnn.NotEqual(x, 0, out=op.output.type)
+    if x.dtype == BOOL and dtype != I64:
+        return _cast(x, dtype)
+    if not (x.is_float and dtype in _FLOATS):
+        x = _cast(x, I32)
+    if dtype in (U8, I8):
+        lowest = finite_range(dtype)[0]
+        flat = nn.reshape(x - lowest, shape=(x.size,))
+        x = nn.reshape(qnn.Mod(flat, 256, out=flat.type), shape=x.shape) + lowest
+    return _cast(x, dtype)
+
+
+@ELEMENTWISE.rule(quant.quantize, quantized=True)
+def lower_quantize(x: Value, op: TensorOp) -> Value:
+    """HTP saturates at the limits of the storage, so narrower ones take a clamp."""
+    type_, goal = op.output.type, op.output.quant
+    assert goal is not None
+    require_sizes(op, MAX_RANK)
+    require(native(goal), "HTP's activations have 8 or 16 bits")
+    kind = qnn.Convert if x.quant else qnn.Quantize
+    if has_full_range(goal):
+        return kind(x, out=type_)
+    whole = kind(x, out=type_.with_quant(native(goal)))
+    low, high = (float((end - goal.zero_point) * goal.scale) for end in (goal.lowest, goal.highest))
+    return qnn.Convert(
+        qnn.ReluMinMax(whole, min_value=low, max_value=high, out=whole.type), out=type_
+    )
+
+
+@ELEMENTWISE.rule(quant.dequantize, quantized=True)
+def lower_dequantize(x: Value, op: TensorOp) -> Value:
+    """A constant that float ops read is stored as floats."""
+    if x.constant is not None:
+        return in_float(x)
+    require_sizes(op, MAX_RANK)
+    require(x.quant and native(x.quant), "HTP's activations have 8 or 16 bits")
+    return qnn.Dequantize(x, out=op.output.type)

@@ -1,0 +1,185 @@
+"""Giving the tensors of quantized ops the encodings that HTP wants.
+
+Activations are unsigned and of one width in each op. Signed ones move by half their range, which
+changes no number, and the conversions that this puts between ops cancel.
+"""
+
+import numpy as np
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.types import I8, I16, I32, U8, U16, DType, Quantization, finite_range
+from fxdsl.lowering.quantization.formats import covering
+from fxdsl.lowering.quantization.fusion import compute_in_float
+from fxdsl.lowering.quantization.roles import NORMS, PICKING, WEIGHTED, floats
+from fxdsl.lowering.quantization.weights import quantize_constant, real_array
+from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
+from fxdsl.targets.qnn.float16 import is_huge
+from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
+
+ENCODINGS = RuleSet("fit-encodings")
+
+_UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
+_COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
+_FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
+(x,) = captures("x")
+
+
+def native(quantization: Quantization, storage: DType | None = None) -> Quantization | None:
+    """The same steps in unsigned integers, or finer ones if `storage` is wider. None if HTP lacks it."""
+    if not quantization.per_tensor or quantization.storage not in _UNSIGNED:
+        return None
+    own = _UNSIGNED[quantization.storage]
+    zero_point = quantization.zero_point - finite_range(quantization.storage)[0]
+    if not 0 <= zero_point <= finite_range(own)[1]:
+        return None
+    finer = 256 if (own, storage) == (U8, U16) else 1
+    return Quantization.of(
+        U16 if finer > 1 else own, quantization.scale / finer, zero_point * finer
+    )
+
+
+def has_full_range(quantization: Quantization) -> bool:
+    """Symmetric quantizers leave out the lowest integer, which is not worth a clamp."""
+    lowest, highest = finite_range(quantization.storage)
+    return quantization.lowest <= lowest + 1 and quantization.highest == highest
+
+
+def in_float(value: Value) -> Value:
+    if value.constant is None:
+        return quant.dequantize(value) if value.quant else value
+    return nn.identity(value, out=value.type.with_quant(None))
+
+
+def scalar_like(x: Value, number: float) -> Value:
+    """A constant operand for an op on x."""
+    constant = nn.const([number], x.dtype)
+    return quantize_constant(constant, x.quant.storage) if x.quant else constant
+
+
+def as_bias(bias: Value | None, x: Value, weight: Value) -> Value | None:
+    """In the steps of the accumulator."""
+    if bias is None or x.quant is None or weight.quant is None:
+        return bias
+    scale = weight.quant.scale
+    if has_blocks(weight.type):
+        scale = block_multiples(scale.reshape(len(scale), -1))[0]
+    return quant.quantize(bias, quant=Quantization.of(I32, x.quant.scale * scale.ravel()))
+
+
+def as_gamma(scale: Value, x: Value) -> Value:
+    if x.quant is None or scale.constant is None:
+        return scale
+    storage = U8 if x.quant.storage == U8 else I16
+    if scale.quant and (kept := native(scale.quant)) and kept.storage == U8:
+        return quant.quantize(scale, quant=kept)
+    return quantize_constant(scale, storage)
+
+
+def as_beta(shift: Value, x: Value, gamma: Value) -> Value:
+    """A beta has an encoding of its own, whatever the result's is."""
+    if x.quant is None or gamma.quant is None or shift.constant is None:
+        return shift
+    largest = float(np.abs(real_array(shift)).max())
+    step = max(float(x.quant.scale * gamma.quant.scale), largest / (1 << 30))
+    return quant.quantize(shift, quant=Quantization.of(I32, step))
+
+
+def _is_same_grid(a: Quantization | None, b: Quantization | None) -> bool:
+    if a is None or b is None or not (has_full_range(a) and has_full_range(b)):
+        return False
+    return native(a) is not None and native(a) == native(b)
+
+
+@ENCODINGS.rule(
+    quant.quantize(named("inner", shared(quant.quantize(x)))),
+    quant.dequantize(named("inner", shared(quant.quantize(x)))),
+    quantized=True,
+)
+def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value:
+    """Two conversions, of which one only changes the sign of the storage."""
+    is_exact = _is_same_grid(x.quant, inner.quant) or _is_same_grid(inner.quant, op.output.quant)
+    require(is_exact, "both round")
+    return op.kind(x, out=op.output.type)
+
+
+@ENCODINGS.rule(*_COMPUTING, quantized=True)
+def fit_encodings(op: TensorOp) -> Value | None:
+    """Converts operands and result to what HTP's op takes, or else computes it in float."""
+    if not op.is_quantized or all(value.constant for value in op.inputs):
+        return None
+    if not _runs_on_integers(op):
+        return compute_in_float.body(op)
+    activations = [v.quant for v in (*op.inputs, op.output) if v.quant and not v.constant]
+    storage = U16 if any(q.storage.itemsize == 2 for q in activations) else U8
+    result = _result_encoding(op, storage)
+    operands = [_operand(op, index, storage, result) for index in range(len(op.inputs))]
+    if result == op.output.quant and all(new is old for new, old in zip(operands, op.inputs)):
+        return None
+    fitted = rebuild(op, *operands, out=op.output.type.with_quant(result))
+    return quant.quantize(fitted, out=op.output.type) if op.output.quant else fitted
+
+
+def _runs_on_integers(op: TensorOp) -> bool:
+    varying = [value for value in floats((*op.inputs, op.output)) if not value.constant]
+    if op.kind is nn.cast or not all(value.quant and native(value.quant) for value in varying):
+        return False
+    if op.kind in WEIGHTED:
+        return _weight_encoding(op.inputs[1], op.kind is nn.linear) is not None
+    return op.kind in PICKING or not any(map(is_huge, op.inputs))
+
+
+def _weight_encoding(weight: Value, takes_blocks: bool) -> Quantization | None:
+    """An encoding that HTP has for the very numbers of this weight, if there is one."""
+    if (given := weight.quant) is None or given.storage.itemsize != 1 or not weight.constant:
+        return None
+    if given.storage != I8 or given.zero_point.any():
+        return native(given)
+    if not has_blocks(weight.type):
+        return given if given.axes in ((), (0,)) else None
+    if not takes_blocks or not is_four_bit(given) or len(given.scale) != weight.shape[0]:
+        return None
+    return given if np.allclose(np.multiply(*block_multiples(given.scale)), given.scale) else None
+
+
+def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:
+    if op.output.quant is None:
+        return None
+    if op.kind in _FIXED_RESULTS:
+        low, high = _FIXED_RESULTS[op.kind]
+        step = (high - low) / (1 << 8 * storage.itemsize)
+        return Quantization.of(storage, step, round(-low / step))
+    if op.kind in PICKING:
+        data = floats(op.inputs)
+        source = data[0].quant if len(data) == 1 and op.kind is not nn.pad else None
+        return (source and native(source)) or native(op.output.quant)
+    return native(op.output.quant, storage)
+
+
+def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | None) -> Value:
+    value = op.inputs[index]
+    if not value.is_float:
+        return value
+    if op.kind in WEIGHTED and index == 1:
+        return quant.quantize(value, quant=_weight_encoding(value, True))
+    if index > 0 and value.constant and (op.kind in WEIGHTED or op.kind in NORMS):
+        return value  # its encoding depends on the others', and the op's own rule gives it
+    if op.kind in PICKING:
+        return quant.quantize(value, quant=result)
+    if (wanted := value.quant and native(value.quant, storage)) is None:
+        value = quantize_constant(value, storage)
+        wanted = value.quant
+    if op.kind is nn.matmul and index == 1 and storage == U16:
+        wanted = _second_factor(value)
+    return quant.quantize(value, quant=wanted)
+
+
+def _second_factor(value: Value) -> Quantization:
+    """Beside a 16-bit factor, the other has 8 bits or is symmetric."""
+    given = value.quant and native(value.quant)
+    assert given is not None
+    if given.storage == U8 or given.zero_point == 1 << 15:
+        return given
+    low, high = given.dequantize(np.array([given.lowest, given.highest]))
+    return covering(U16, float(low), float(high), symmetric=True)

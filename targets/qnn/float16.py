@@ -1,0 +1,149 @@
+"""HTP computes every float in float16. This keeps constants and other float types within that.
+
+Its float16 has no true infinity: the largest exponent holds numbers up to 131008. That is low
+enough for a mask, but no result to hand back.
+"""
+
+import math
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import Builder, rebuild
+from fxdsl.dialects.constants import Constant, compact
+from fxdsl.dialects.function import Function
+from fxdsl.dialects.ir import KINDS, Attrs, TensorOp, Value
+from fxdsl.dialects.types import BF16, F16, F32, finite_range, tensor
+from fxdsl.lowering.rules import RuleSet, require
+
+LARGEST = finite_range(F16)[1]
+_SMALLEST_NORMAL, _SMALLEST = 2.0**-14, 2.0**-24
+
+_ORDERING = {nn.greater, nn.greater_equal, nn.equal, nn.maximum, nn.minimum, nn.argmax, nn.argsort}
+_SATURATING = _ORDERING | {nn.softmax, nn.exp, nn.sigmoid, nn.tanh, nn.clamp, nn.attention}
+_SATURATING |= {nn.amax, nn.amin, nn.max_pool, quant.quantize}
+"""Ops to which a huge operand is as good as a merely large one, or which pick another."""
+_MASKING = {nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.select, nn.cast, nn.log_softmax}
+_WITH_CONSTANTS = [kind for kind in KINDS.values() if kind.elementwise]
+_WITH_CONSTANTS += [nn.concat, nn.scatter, nn.scatter_elements]
+
+_reaches: WeakKeyDictionary[Constant, tuple[float, bool]] = WeakKeyDictionary()
+
+FLOAT16 = RuleSet("fit-float16")
+
+
+def _reach(value: Value) -> tuple[float, bool]:
+    """The largest finite magnitude in a float constant, and whether all of it is finite."""
+    if (constant := value.constant) is None or not value.is_float or value.quant:
+        return 0.0, True
+    if constant not in _reaches:
+        sizes = np.abs(compact(constant.array).astype(F32, copy=False))
+        finite = np.isfinite(sizes)
+        _reaches[constant] = float(sizes.max(initial=0, where=finite)), bool(finite.all())
+    return _reaches[constant]
+
+
+def is_huge(value: Value) -> bool:
+    """Whether this is a constant with a number that float16 arithmetic cannot keep."""
+    largest, is_finite = _reach(value)
+    return largest > LARGEST or not is_finite
+
+
+def is_mask(op: TensorOp) -> bool:
+    """Whether the size of a huge number that `op` brings in is lost before any output."""
+    pending, seen = [op], {op}
+    while pending:
+        kind = getattr(user := pending.pop(), "kind", None)
+        if kind in _SATURATING:
+            continue
+        if kind is None or not (kind in _MASKING or kind.moves_data):
+            return False
+        following = set(user.output.users) - seen
+        seen |= following  # pyright: ignore[reportAssignmentType]
+        pending += following  # pyright: ignore[reportAssignmentType]
+    return True
+
+
+def _factor(op: TensorOp) -> tuple[Value, float] | None:
+    """An op as x * factor, if its constant is one finite number that float16 holds badly."""
+    if op.kind not in (nn.mul, nn.div) or not op.output.is_float or op.is_quantized:
+        return None
+    a, b = op.inputs
+    x, number = (b, a.scalar) if op.kind is nn.mul and a.constant else (a, b.scalar)
+    if not number or _SMALLEST_NORMAL <= abs(number) <= LARGEST or x.shape != op.output.shape:
+        return None
+    factor = number if op.kind is nn.mul else 1 / number
+    return (x, factor) if _SMALLEST_NORMAL**2 <= abs(factor) <= LARGEST**2 else None
+
+
+def require_float16_constants(op: TensorOp) -> None:
+    if op.kind in _WITH_CONSTANTS:
+        has_huge = any(map(is_huge, op.inputs))
+    else:
+        has_huge = (
+            op.kind is nn.pad and op.output.is_float and not abs(op.attrs["value"]) <= LARGEST
+        )
+    if has_huge and not op.is_quantized and not is_mask(op):
+        reason = "HTP computes in float16, where a number beyond 65504 can only serve as a mask"
+        require(_factor(op), reason)
+
+
+@FLOAT16.rule(*_WITH_CONSTANTS)
+def saturate_mask(op: TensorOp) -> Value | None:
+    """Makes numbers such as float32's lowest float16's own. Infinity stays beyond them."""
+    if not any(_reach(value)[0] > LARGEST for value in op.inputs):
+        return None
+    require(is_mask(op), "its huge constant is no mask")
+
+    def saturated(value: Value) -> Value:
+        if _reach(value)[0] <= LARGEST:
+            return value
+        is_infinite = nn.equal(nn.abs(value), math.inf)
+        return nn.select(is_infinite, value, nn.clamp(value, min=-LARGEST, max=LARGEST))
+
+    return rebuild(op, *map(saturated, op.inputs))
+
+
+@FLOAT16.rule(nn.mul, nn.div)
+def split_factor(op: TensorOp) -> Value | None:
+    """Scales by a number beyond float16's normal range in two steps."""
+    if (found := _factor(op)) is None:
+        return None
+    x, factor = found
+    root = math.sqrt(abs(factor))
+    return x * root * math.copysign(root, factor)
+
+
+@FLOAT16.rule(nn.add, nn.maximum)
+def keep_epsilon(op: TensorOp) -> Value | None:
+    """An epsilon that float16 would round to zero stays above it."""
+    is_tiny = [0 < (value.scalar or 0) < _SMALLEST / 2 for value in op.inputs]
+    if not any(is_tiny):
+        return None
+    operands = [_SMALLEST if tiny else value for tiny, value in zip(is_tiny, op.inputs)]
+    return nn.broadcast(rebuild(op, *operands), shape=op.output.shape)
+
+
+def float16_bound(bound: float) -> float:
+    """A clamp's bound as HTP can take it: finite, and zero only if it was."""
+    if abs(bound) > LARGEST:
+        return math.copysign(finite_range(F32)[1], bound)
+    return math.copysign(max(abs(bound), _SMALLEST), bound) if bound else bound
+
+
+def widen_bfloat16(function: Function) -> None:
+    """QNN has no bfloat16, so such tensors are float32, at the graph's boundary too."""
+    narrow = [op for op in function.ops if any(value.dtype == BF16 for value in op.outputs)]
+    for op in narrow:
+        attrs = dict(op.attrs)
+        if op.kind is nn.cast:
+            attrs["dtype"] = F32
+        elif isinstance(data := attrs.get("value"), Constant) and data.dtype == BF16:
+            with Builder(op):
+                attrs["value"] = nn.cast(nn.const(data), dtype=F32).constant
+        op.properties["attrs"] = Attrs(attrs)
+    for value in (*function.inputs, *(value for op in function.ops for value in op.outputs)):
+        if value.dtype == BF16 and not (value.constant and value.constant.dtype == BF16):
+            value._type = tensor(value.shape, F32, value.quant)
+    function.op.update_function_type()

@@ -1,0 +1,195 @@
+"""Lowering products, norms, convolutions, pools and reductions."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import I32, Shape, tensor
+from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.elementwise import direct
+from fxdsl.targets.qnn.encodings import as_beta, as_bias, as_gamma
+from fxdsl.targets.qnn.limits import require_native
+from fxdsl.targets.qnn.movement import pad_amount
+
+LAYERS = RuleSet("lower-layers-to-qnn")
+
+_NORMS = {nn.rms_norm: qnn.RmsNorm, nn.layer_norm: qnn.LayerNorm}
+_SOFTMAXES = {nn.softmax: qnn.Softmax, nn.log_softmax: qnn.LogSoftmax}
+_REDUCTIONS = {nn.mean: qnn.ReduceMean, nn.amax: qnn.ReduceMax, nn.amin: qnn.ReduceMin}
+_EXACT_BITS = 24  # HTP sums and compares int32 along an axis in float32
+
+
+@LAYERS.rule(nn.linear, quantized=True)
+def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
+    """FullyConnected reads any rank from two to four, and gives rows."""
+    require(weight.constant and (bias is None or bias.constant), "its parameters are not constant")
+    require_native(qnn.MatMul, op)
+    rows = math.prod(x.shape[:-1])
+    if not 2 <= x.rank <= 4:
+        x = nn.reshape(x, shape=(rows, x.shape[-1]))
+    out = op.output.type.with_shape((rows, weight.shape[0]))
+    result = qnn.FullyConnected(x, weight, as_bias(bias, x, weight), out=out)
+    return nn.reshape(result, shape=op.output.shape)
+
+
+def _unswapped(x: Value) -> tuple[Value, bool]:
+    """x before a transpose of just its last two axes, which MatMul does by itself."""
+    swap = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
+    is_swapped = x.kind is nn.transpose and x.attrs["perm"] == swap
+    return (x.inputs[0], True) if is_swapped and x.inputs[0].quant == x.quant else (x, False)
+
+
+@LAYERS.rule(nn.matmul, quantized=True)
+def lower_matmul(a: Value, b: Value, op: TensorOp) -> Value:
+    """One MatMul. Its flags are always given, because the validator may crash without them."""
+    require_native(qnn.MatMul, op)
+    (a, first), (b, second) = _unswapped(a), _unswapped(b)
+    return qnn.MatMul(a, b, transpose_in0=first, transpose_in1=second, out=op.output.type)
+
+
+def _gamma_and_beta(x: Value, scale: Value | None, shift: Value | None) -> tuple[Value, Value]:
+    gamma = as_gamma(scale or nn.const(np.ones(x.shape[-1], x.dtype)), x)
+    return gamma, as_beta(shift or nn.const(np.zeros(x.shape[-1], x.dtype)), x, gamma)
+
+
+@LAYERS.rule(*_NORMS, quantized=True)
+def lower_norm(
+    x: Value, scale: Value | None, shift: Value | None, axes: Shape, eps: float, op: TensorOp
+) -> Value:
+    """One RmsNorm or LayerNorm, with ones and zeros for a missing gamma and beta."""
+    require(axes == (x.rank - 1,), "HTP normalizes only the last axis")
+    require_native(kind := _NORMS[op.kind], op)
+    return kind(x, *_gamma_and_beta(x, scale, shift), epsilon=eps, axes=axes, out=op.output.type)
+
+
+@LAYERS.rule(nn.group_norm, quantized=True)
+def lower_group_norm(
+    x: Value, scale: Value | None, shift: Value | None, groups: int, eps: float, op: TensorOp
+) -> Value:
+    """One GroupNorm, on four axes."""
+    require_native(qnn.GroupNorm, op)
+    image = nn.reshape(x, shape=(x.shape[0], *[1] * (4 - x.rank), *x.shape[1:]))
+    out = op.output.type.with_shape(image.shape)
+    parameters = _gamma_and_beta(x, scale, shift)
+    result = qnn.GroupNorm(image, *parameters, epsilon=eps, group=groups, out=out)
+    return nn.reshape(result, shape=x.shape)
+
+
+@LAYERS.rule(*_SOFTMAXES, quantized=True)
+def lower_softmax(x: Value, axis: int, op: TensorOp) -> Value:
+    """One Softmax or LogSoftmax."""
+    require(axis == x.rank - 1, "HTP has a softmax only on the last axis")
+    return direct(_SOFTMAXES[op.kind], op, axis=axis)
+
+
+def _window(op: TensorOp) -> dict[str, Shape]:
+    require(op.output.rank == 4, "HTP's windows have two dimensions")
+    attrs = op.attrs
+    return {"stride": attrs["strides"], "pad_amount": pad_amount(attrs["before"], attrs["after"])}
+
+
+def _filter_and_bias(x: Value, weight: Value, bias: Value | None) -> tuple[Value, Value | None]:
+    return nn.transpose(weight, perm=(1, 2, 3, 0)), as_bias(bias, x, weight)
+
+
+@LAYERS.rule(nn.conv, quantized=True)
+def lower_conv(
+    x: Value, weight: Value, bias: Value | None, dilations: Shape, groups: int, op: TensorOp
+) -> Value:
+    """A Conv2d, or with one group per channel a DepthWiseConv2d."""
+    window = {**_window(op), "dilation": dilations, "out": op.output.type}
+    require_native(qnn.Conv2d, op)
+    if groups == x.shape[-1] > 1:
+        return qnn.DepthWiseConv2d(x, *_filter_and_bias(x, weight, bias), **window)
+    return qnn.Conv2d(x, *_filter_and_bias(x, weight, bias), group=groups, **window)
+
+
+@LAYERS.rule(nn.conv_transpose, quantized=True)
+def lower_conv_transpose(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
+    """One TransposeConv2d."""
+    window, attrs = _window(op), op.attrs
+    require(attrs["dilations"] == (1, 1) and attrs["groups"] == 1, "it is dilated or grouped")
+    more = tuple(max(0, -size) for size in attrs["after"])
+    require(all(n < step for n, step in zip(more, attrs["strides"])), "it extends past a stride")
+    require_native(qnn.TransposeConv2d, op)
+    window["pad_amount"] = tuple(max(0, size) for size in window["pad_amount"])
+    operands = _filter_and_bias(x, weight, bias)
+    return qnn.TransposeConv2d(x, *operands, output_padding=more, **window, out=op.output.type)
+
+
+@LAYERS.rule(nn.max_pool, quantized=True)
+def lower_max_pool(kernel: Shape, dilations: Shape, op: TensorOp) -> Value:
+    """One PoolMax2d."""
+    require(set(dilations) == {1}, "HTP's pools have no dilation")
+    return direct(qnn.PoolMax2d, op, filter_size=kernel, **_window(op))
+
+
+@LAYERS.rule(nn.avg_pool, quantized=True)
+def lower_avg_pool(kernel: Shape, op: TensorOp) -> Value:
+    """One PoolAvg2d."""
+    return direct(qnn.PoolAvg2d, op, filter_size=kernel, count_pad_for_edges=False, **_window(op))
+
+
+@LAYERS.rule(nn.resize, quantized=True)
+def lower_resize(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
+    """Nearest neighbours only at whole multiples, where no rounding can pick another."""
+    require(x.rank == 4, "HTP resizes two dimensions")
+    if mode == "nearest":
+        require(all(new % old == 0 for old, new in zip(x.shape[1:], space)), "it is no multiple")
+    kind = qnn.ResizeNearestNeighbor if mode == "nearest" else qnn.ResizeBilinear
+    return direct(kind, op, align_corners=mode == "aligned", half_pixel_centers=mode != "aligned")
+
+
+@LAYERS.rule(*_REDUCTIONS, quantized=True)
+def lower_reduction(axes: Shape, op: TensorOp) -> Value:
+    """One ReduceMean, ReduceMax or ReduceMin."""
+    return direct(_REDUCTIONS[op.kind], op, axes=axes, keep_dims=True)
+
+
+@LAYERS.rule(nn.sum, quantized=True)
+def lower_sum(x: Value, axes: Shape, op: TensorOp) -> Value:
+    """ReduceSum."""
+    require_native(qnn.ReduceSum, op)
+    count = x.size // op.output.size
+    return _summed(
+        x, count, lambda v: qnn.ReduceSum(v, axes=axes, keep_dims=True, out=op.output.type)
+    )
+
+
+@LAYERS.rule(nn.cumsum)
+def lower_cumsum(x: Value, axis: int, op: TensorOp) -> Value:
+    """CumulativeSum."""
+    require_native(qnn.CumulativeSum, op)
+    parameters = {"axis": axis, "exclusive": False, "reverse": False, "out": op.output.type}
+    return _summed(x, x.shape[axis], lambda v: qnn.CumulativeSum(v, **parameters))
+
+
+def _bits(x: Value) -> int:
+    """How many bits an integer's magnitude has at most, judging by the type that it came from."""
+    while x.kind in (nn.cast, qnn.Cast, nn.reshape, nn.transpose) and x.dtype == I32:
+        x = x.inputs[0]
+    return 31 if x.is_float else {"b": 1}.get(x.dtype.kind, min(31, 8 * x.dtype.itemsize))
+
+
+def _summed(x: Value, count: int, add_up: Callable[[Value], Value], bits: int = 0) -> Value:
+    """Sums `count` integers exactly, by digits that are small enough for float32."""
+    room = _EXACT_BITS - (count - 1).bit_length()
+    if x.is_float or (bits := bits or _bits(x)) <= room:
+        return add_up(x)
+    require(room > 0, f"HTP cannot sum more than {1 << _EXACT_BITS - 1} integers exactly")
+    upper = x / (1 << room)
+    return _summed(upper, count, add_up, bits - room) * (1 << room) + add_up(
+        x - upper * (1 << room)
+    )
+
+
+@LAYERS.rule(nn.argmax, quantized=True)
+def lower_argmax(x: Value, axis: int, op: TensorOp) -> Value:
+    """One Argmax."""
+    require_native(qnn.Argmax, op)
+    indices = qnn.Argmax(x, axis=axis, keep_dims=True, out=tensor(op.output.shape, I32))
+    return nn.cast(indices, dtype=op.output.dtype)

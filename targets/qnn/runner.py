@@ -1,0 +1,113 @@
+"""Running programs with ExecuTorch's stock runtime on Qualcomm's x86 emulator of HTP."""
+
+import hashlib
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fxdsl.dialects.errors import CompileError, unknown_name
+from fxdsl.dialects.interpreter import check_inputs
+from fxdsl.dialects.types import Array, TensorType, tensor
+from fxdsl.targets.base import Runner
+from fxdsl.targets.isolation import Isolated, run_isolated
+from fxdsl.targets.pte import SCALAR_TYPES, Delegate, Method, write_pte
+from fxdsl.targets.qnn import htp, tensors
+
+_HEADER = struct.Struct("<I8sQ236x")  # magic, signature, size of the context binary
+_MAGIC = 0x5678ABCD
+_DTYPES = {code: dtype for dtype, code in SCALAR_TYPES.items()}
+_QNN_DTYPES = {
+    f"QNN_DATATYPE_{name}": dtype
+    for dtype, name in (*tensors.PLAIN_TYPES.items(), *tensors.FIXED_TYPES.items())
+}
+
+
+def delegate_for(context: bytes, options: bytes) -> Delegate:
+    """The runtime reuses any loaded context with the same signature, so ours is a content hash."""
+    header = _HEADER.pack(_MAGIC, hashlib.sha256(context).digest(), len(context))
+    return Delegate(htp.BACKEND, header + context, {htp.OPTIONS_KEY: options})
+
+
+class Emulator(Runner):
+    """A loaded `.pte`. It lives in a child process, and keeps its state there."""
+
+    def __init__(self, program: bytes) -> None:
+        htp.library_folder()
+        self._child = Isolated("the HTP emulator", lambda: _Program(program))
+        self._inputs = {
+            name: [tensor(*port) for port in ports]
+            for name, ports in self._child.call("inputs").items()
+        }
+
+    def input_types(self, method: str | None = None) -> Sequence[TensorType]:
+        return self._inputs[self._method(method)]
+
+    def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
+        check_inputs(inputs, self.input_types(method))
+        for index, array in enumerate(inputs):
+            if array.dtype == np.int64 and (array != array.astype(np.int32)).any():
+                raise CompileError(f"input {index} has values beyond i32, in which HTP computes")
+        return self._child.call("run", self._method(method), inputs)
+
+    def _method(self, name: str | None) -> str:
+        if name is not None and name not in self._inputs:
+            raise unknown_name("method", name, self._inputs)
+        return name or next(iter(self._inputs))
+
+
+class _Program:
+    def __init__(self, data: bytes) -> None:
+        htp.load_libraries()
+        import torch  # noqa: F401  (the runtime links to it)
+
+        # `executorch.runtime` wraps this module, and takes seconds to import.
+        from executorch.extension.pybindings import _portable_lib as runtime
+
+        self.data = data
+        self.program = runtime._load_program_from_buffer(data)
+        names = map(self.program.get_method_name, range(self.program.num_methods()))
+        # Loading a method sets its state to the initial values, so all load before any runs.
+        self.methods = {name: self.program.load_method(name) for name in names}
+
+    def inputs(self) -> dict[str, list[Any]]:
+        ports = {}
+        for name in self.methods:
+            meta = self.program.method_meta(name)
+            infos = map(meta.input_tensor_meta, range(meta.num_inputs()))
+            ports[name] = [(info.sizes(), _DTYPES[info.dtype()]) for info in infos]
+        return ports
+
+    def run(self, name: str, inputs: Sequence[Array]) -> list[Array]:
+        from fxdsl.frontend.tensors import to_numpy, to_torch
+
+        outputs = self.methods[name]([to_torch(array.copy(order="C")) for array in inputs])
+        return [to_numpy(output) for output in outputs]
+
+
+def program_for(context: bytes) -> bytes:
+    """A `.pte` around a bare context binary, with the graphs' own inputs and outputs."""
+    delegate = delegate_for(context, htp.options(htp.SOCS[htp.DEFAULT_SOC]))
+    graphs = run_isolated("QNN's reader of context binaries", _signatures, context, delegate)
+    return write_pte(
+        [
+            Method(name, delegate, *([tensor(*port) for port in side] for side in sides))
+            for name, sides in graphs.items()
+        ]
+    )
+
+
+def _signatures(context: bytes, delegate: Delegate) -> dict[str, Any]:
+    def port(wrapper: Any) -> tuple[Any, ...]:
+        return wrapper.GetDims().tolist(), _QNN_DTYPES[wrapper.GetDataType().name]
+
+    manager = htp.load_binding().QnnManager(delegate.specs[htp.OPTIONS_KEY], context)
+    if manager.Init().value != 0:
+        raise RuntimeError("this is no context binary that these libraries can load")
+    graphs = {}
+    for name in manager.GetGraphNames():
+        manager.AllocateTensor(name)
+        sides = manager.GetGraphInputs(name), manager.GetGraphOutputs(name)
+        graphs[name] = [[port(wrapper) for wrapper in side] for side in sides]
+    return graphs
