@@ -16,7 +16,7 @@ from fxdsl.dialects.errors import CompileError, Location, Refusal, first_line
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import declare_op
-from fxdsl.dialects.types import BOOL, F64, TensorType, tensor
+from fxdsl.dialects.types import BOOL, F32, F64, TensorType, tensor
 from fxdsl.frontend import aten  # noqa: F401  (fills the table)
 from fxdsl.frontend.expansion import expand, run_on_constants
 from fxdsl.frontend.locations import location_of_node

@@ -7,6 +7,7 @@ import torch
 from torch.export import ExportedProgram
 
 from fxdsl.dialects.errors import CompileError, first_line
+from fxdsl.frontend.archive import load_program
 
 
 def as_program(model: Any, example_inputs: Any = None) -> ExportedProgram:
@@ -14,7 +15,7 @@ def as_program(model: Any, example_inputs: Any = None) -> ExportedProgram:
     if isinstance(model, ExportedProgram):
         return model
     if isinstance(model, str | os.PathLike):
-        return torch.export.load(model)
+        return load_program(model)
     if not isinstance(model, torch.nn.Module):
         expected = "an ExportedProgram, a .pt2 path or a torch.nn.Module"
         raise CompileError(f"the model must be {expected}, not {type(model).__name__}")

@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from fxdsl.dialects.errors import CompileError, check, unknown_name
+from fxdsl.dialects.symbols import parse_dim
 from fxdsl.dialects.types import (
     DTYPE_NAMES,
     DTYPES,
@@ -20,7 +21,8 @@ from fxdsl.dialects.types import (
 )
 
 TYPE = re.compile(r"tensor<(?:[^<>\n]|<(?:[^<>\n]|<[^<>\n]*>)*+>)*+>")
-_TENSOR = re.compile(r"tensor<((?:\d{1,18}x)*)(.*)>")
+_DIMENSION = re.compile(r"(?:(\d{1,18})|\{([^{}]*)\})x")
+_TENSOR = re.compile(rf"tensor<(?P<sizes>(?:{_DIMENSION.pattern})*)(?P<element>.*)>")
 _UNIFORM = re.compile(
     r"!quant\.uniform<(\w+)(?:<(-?\d+):(-?\d+)>)?:(\w+)(?::(\d+|\{[\d:,]+\}))?,(.+)>"
 )
@@ -72,8 +74,10 @@ def parse_type(text: str) -> TensorType:
 
 
 def _parse_type(text: str) -> TensorType:
-    dimensions, element = _TENSOR.fullmatch(text.replace(" ", "")).groups()  # pyright: ignore
-    shape = tuple(map(int, dimensions.split("x")[:-1]))
+    dimensions, element = _TENSOR.fullmatch(text.replace(" ", "")).group("sizes", "element")  # pyright: ignore
+    sizes = _DIMENSION.findall(dimensions)
+    shape = tuple(int(digits) if digits else parse_dim(formula) for digits, formula in sizes)
+    check(not any(isinstance(n, int) and n < 0 for n in shape), "a size cannot be negative")
     if not element.startswith("!"):
         return tensor(shape, _dtype(element))
     if (match := _UNIFORM.fullmatch(element)) is None:

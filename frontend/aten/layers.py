@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
+from torch.fx import Node
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.nn.shapes import broadcast_shapes
-from fxdsl.dialects.types import BOOL, Shape, TensorType
+from fxdsl.dialects.types import BOOL, I64, Shape, TensorType
 from fxdsl.frontend.aten.creation import ADVICE_TO_EVAL
 from fxdsl.frontend.aten.elementwise import scaled
 from fxdsl.frontend.operands import (
@@ -17,8 +20,10 @@ from fxdsl.frontend.operands import (
     broadcast,
     cast,
     full,
+    iota,
     lower_triangle,
     move_axis,
+    narrow,
     opmath,
     reshape,
 )
@@ -185,3 +190,71 @@ def _additive(mask: Value, out: TensorType) -> Value:
     if mask.dtype != BOOL:
         return cast(mask, out.dtype)
     return nn.select(mask, cast(0, out.dtype), cast(-math.inf, out.dtype))
+
+
+def _norm_of_rows(differences: Value, p: float) -> Value:
+    sizes, axes = nn.abs(differences), [differences.rank - 1]
+    if p == math.inf:
+        return nn.amax(sizes, axes=axes)
+    if p in (0, 1):
+        return nn.sum(sizes if p else cast(sizes > 0, sizes.dtype), axes=axes)
+    return (
+        nn.sqrt(nn.sum(sizes * sizes, axes=axes))
+        if p == 2
+        else nn.sum(sizes**p, axes=axes) ** (1 / p)
+    )
+
+
+@imports("cdist _cdist_forward")
+def cdist(a: Value, b: Value, p: float = 2, _mode: Any = None, *, out: TensorType) -> Value:
+    if a.shape[-1] == 0:
+        return full(out.shape, 0, out.dtype)
+    a = reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
+    b = reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    return reshape(_norm_of_rows(a - b, p), out.shape)
+
+
+@imports("pdist _pdist_forward")
+def pdist(x: Value, p: float = 2, *, out: TensorType) -> Value:
+    if x.size == 0:
+        return full(out.shape, 0, out.dtype)
+    a, b = (nn.gather(x, nn.const(rows), axis=0) for rows in np.triu_indices(x.shape[0], 1))
+    return reshape(_norm_of_rows(a - b, p), out.shape)
+
+
+@imports("embedding_bag _embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    table: Value,
+    indices: Value,
+    offsets: Value,
+    _scale_gradient: bool = False,
+    mode: int = 0,
+    _sparse: bool = False,
+    weights: Value | None = None,
+    has_last_offset: bool = False,
+    padding: int | None = None,
+    *,
+    out: list[TensorType],
+    node: Node,
+) -> list[Any]:
+    bags, count = out[0].shape[0], indices.size
+    if count == 0 or bags == 0:
+        return [full(out[0].shape, 0, out[0].dtype), *[_only_for_training] * 3]
+    started = reshape(narrow(offsets, 0, 0, bags), (bags, 1)) <= cast(iota(count), offsets.dtype)
+    bag_of = nn.sum(cast(started, I64), axes=[0]) - 1
+    member = nn.equal(bag_of, reshape(iota(bags), (bags, 1)))
+    if padding is not None and (padding >= 0 or "._embedding_bag" not in str(node.target)):
+        member = member & ~nn.equal(indices, padding % table.shape[0])
+    rows = nn.gather(table, indices, axis=0)
+    sizes = nn.sum(cast(member, table.dtype), axes=[1])
+    if mode == 2:
+        largest = nn.amax(nn.select(reshape(member, (bags, count, 1)), rows, -math.inf), axes=[1])
+        result = nn.select(sizes > 0, reshape(largest, out[0].shape), 0)
+    else:
+        result = nn.select(member, weights or cast(1, table.dtype), 0) @ rows
+        result = result / nn.clamp(sizes, min=1) if mode == 1 else result
+    return [result, *[_only_for_training] * 3]
+
+
+def _only_for_training() -> NoReturn:
+    raise CompileError("this result only serves the backward pass")
