@@ -48,11 +48,10 @@ def add_input_options(parser: Parser) -> None:
     parser.add_argument(
         "-i",
         "--inputs",
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         metavar="FILE",
-        help="the model's inputs, in order: one .npz file, or a .npy file for each",
+        help="the model's inputs as one .npz file; or repeat it, with a .npy file for each",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="of the inputs, when none are given")
 

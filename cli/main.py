@@ -104,8 +104,7 @@ def _add_target_options(parser: Parser) -> None:
     add("--quantize", metavar="SCHEME", help="int8, a16w8 or a16w4")
     add(
         "--calibration",
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         metavar="FILE",
         help="like --inputs, with many samples along the first axis of each array",

@@ -41,7 +41,11 @@ def _outputs(arguments: Arguments) -> list[Array]:
     if (suffix := path.suffix.lower()) in _LOADERS:
         with file_errors("read", path):
             data = path.read_bytes()
-        return _run_saved(import_module(_LOADERS[suffix]).load(data, suffix), arguments)
+        try:
+            runner = import_module(_LOADERS[suffix]).load(data, suffix)
+        except CompileError as error:
+            raise CompileError(f"cannot load {path}: {error}") from error
+        return _run_saved(runner, arguments)
     if suffix == ".vgf":
         raise CompileError("a .vgf file runs on a Vulkan device: compile to .tosa to run it here")
     target = find_target(arguments.target) if arguments.target else None

@@ -1,4 +1,4 @@
-"""A fusion of your own: `fxdsl-opt examples/l2_norm.mlir --load examples/my_rules.py -p ...`."""
+"""A fusion of your own: `fxdsl compile model.pt2 --load examples/my_rules.py ...`."""
 
 import math
 
@@ -14,5 +14,5 @@ def fuse_l2_norm(x, axes, eps, op):
     require(eps.scalar is not None, "epsilon is not one constant")
     require(op.output.shape == x.shape, "epsilon broadcasts x to a larger shape")
     n = math.prod(x.shape[axis] for axis in axes)
-    require(n > 0, "the tensor is empty")
+    require(n > 1, "the sum has fewer than two elements")
     return nn.rms_norm(x, axes=axes, eps=eps.scalar / n) * n**-0.5
