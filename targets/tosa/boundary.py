@@ -2,8 +2,8 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects import quant
-from fxdsl.dialects.builder import Builder
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function, functions, methods
 from fxdsl.dialects.ir import Value
@@ -26,9 +26,21 @@ def QUANTIZE_SIGNATURES(module: ModuleOp) -> None:
                 for user in users:
                     user.output.replace_all_uses_with(argument)
                 erase_dead(users)
-        floats = [value for value in function.outputs if value.kind is quant.dequantize]
-        function.set_outputs([v.inputs[0] if v in floats else v for v in function.outputs])
-        erase_dead(value.producer for value in floats)
+        outputs = function.outputs
+        function.set_outputs([_before_dequantizing(value) or value for value in outputs])
+        erase_dead(value.producer for value in outputs if value.kind)
+
+
+def _before_dequantizing(value: Value) -> Value | None:
+    """The quantized form of a dequantized value, also where a transpose has sunk below that."""
+    if value.kind is quant.dequantize:
+        return value.inputs[0]
+    if value.kind in (nn.transpose, nn.reshape):
+        stored = _before_dequantizing(value.inputs[0])
+        if stored and stored.quant and stored.quant.per_tensor:
+            with Builder(value.producer):
+                return rebuild(value.producer, stored)
+    return None
 
 
 def settle_boundaries(module: ModuleOp) -> None:

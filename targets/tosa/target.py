@@ -13,6 +13,7 @@ from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, settle_boundaries
+from fxdsl.targets.tosa.integer.tables import FUSE_TABLES
 from fxdsl.targets.tosa.rules import RULES
 from fxdsl.targets.tosa.runner import ReferenceModel
 from fxdsl.targets.tosa.writer import write
@@ -44,7 +45,8 @@ class TosaTarget(Target):
     integers = IntegerFormats(wide_sums=True)
 
     def lowering_passes(self) -> Sequence[Pass]:
-        return [NARROW_SIGNATURES, QUANTIZE_SIGNATURES, lowering_pass(self.rules, self.name)]
+        lowering = lowering_pass(self.rules, self.name)
+        return [NARROW_SIGNATURES, QUANTIZE_SIGNATURES, FUSE_TABLES, lowering]
 
     def emit(self, module: ModuleOp) -> Binary:
         return TosaBinary(write(module))

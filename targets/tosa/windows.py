@@ -154,12 +154,17 @@ def _sampling(old: int, new: int, mode: str) -> Shape:
     return sampling
 
 
+def resize_operands(x: Value, space: Shape, mode: str) -> list[Value]:
+    """The scale, offset and border of a RESIZE, which must be one that TOSA has."""
+    require(x.rank == 4, "TOSA does not have it in this many dimensions")
+    n, d, offset, border = zip(*(_sampling(*sizes, mode) for sizes in zip(x.shape[1:3], space)))
+    return [tosa.shape(sizes) for sizes in (interleaved(n, d), offset, border)]
+
+
 @WINDOWS.rule(nn.resize)
 def lower_resize(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
     """A 2-D resize whose scale TOSA can state exactly."""
     require_legal(op, x, _FLOATS)
-    require(x.rank == 4, "TOSA does not have it in this many dimensions")
-    n, d, offset, border = zip(*(_sampling(*sizes, mode) for sizes in zip(x.shape[1:3], space)))
-    sizes = map(tosa.shape, (interleaved(n, d), offset, border))
+    sizes = resize_operands(x, space, mode)
     tosa_mode = "NEAREST" if mode == "nearest" else "BILINEAR"
     return tosa.resize(x, *sizes, mode=tosa_mode, out=op.output.type)

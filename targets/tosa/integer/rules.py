@@ -1,5 +1,47 @@
 """All rules for quantized ops."""
 
-from fxdsl.lowering.rules import RuleSet
+from collections.abc import Callable
+from copy import copy
 
-INTEGER = RuleSet.of("integer")
+from fxdsl.dialects import quant
+from fxdsl.dialects.ir import TensorOp
+from fxdsl.lowering.matching import computes_on_integers
+from fxdsl.lowering.rules import Rule, RuleSet, require
+from fxdsl.targets.tosa.integer.elementwise import ELEMENTWISE
+from fxdsl.targets.tosa.integer.norms import NORMS
+from fxdsl.targets.tosa.integer.products import PRODUCTS
+from fxdsl.targets.tosa.integer.reductions import REDUCTIONS
+from fxdsl.targets.tosa.integer.softmax import SOFTMAX
+from fxdsl.targets.tosa.limits import require_sizes
+
+
+def guarded(rules: RuleSet, applies: Callable[[TensorOp], bool]) -> RuleSet:
+    """`rules`, for the ops to which `applies` agrees. It may also refuse, with a reason."""
+
+    def guard(rule: Rule) -> Rule:
+        result = copy(rule)
+        result.parameters = ("op", *rule.parameters)
+        result.body = lambda op, *arguments: rule.body(*arguments) if applies(op) else None
+        return result
+
+    return RuleSet.of(rules.name, *map(guard, rules.rules), doc=rules.doc)
+
+
+def is_integer_op(op: TensorOp) -> bool:
+    """Whether `op` computes on quantized values. Those must then be ones that TOSA has."""
+    requantizes = op.kind is quant.quantize and op.inputs[0].quant is not None
+    if not (requantizes or computes_on_integers(op)):
+        return False
+    require_sizes(*op.inputs, *op.outputs)
+    for value in (*op.inputs, *op.outputs):
+        if value.is_float and not value.constant:
+            q = value.quant
+            require(q, "it has both float and quantized tensors")
+            require(q and q.per_tensor, "an activation has more than one scale")
+            require(value.type.storage.itemsize <= 2, "an activation has more than 16 bits")
+    return True
+
+
+INTEGER = guarded(
+    RuleSet.of("integer", ELEMENTWISE, PRODUCTS, REDUCTIONS, NORMS, SOFTMAX), is_integer_op
+)

@@ -1,0 +1,70 @@
+"""Exact rewrites of `tosa` ops, into the patterns that Vela fuses or runs on its fastest unit."""
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import I32, tensor
+from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.passes import define_pass
+from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.tosa import dialect as tosa
+
+FUSING = RuleSet("fuse-for-vela")
+
+_SCALES_INPUTS = frozenset({tosa.add, tosa.sub, tosa.maximum, tosa.minimum, tosa.mul})
+_SCALES_INPUTS |= {tosa.reduce_sum, tosa.equal, tosa.greater, tosa.greater_equal, tosa.abs}
+_FILTERS = frozenset({tosa.conv2d, tosa.conv3d, tosa.depthwise_conv2d, tosa.transpose_conv2d})
+_SCALES_OUTPUT = _FILTERS | _SCALES_INPUTS | {tosa.matmul, tosa.resize, tosa.table}
+
+
+def _is_widening(value: Value) -> bool:
+    is_rescale = value.kind is tosa.rescale and value.dtype == I32
+    return is_rescale and value.inputs[0].type.storage.itemsize < 4
+
+
+@FUSING.rule(*_SCALES_INPUTS, quantized=True)
+def unshare_widening(op: TensorOp) -> Value | None:
+    """Vela fuses a RESCALE into its reader only if it has no other."""
+    shared = [_is_widening(value) and not value.has_one_use() for value in op.inputs]
+    if not any(shared):
+        return None
+    pairs = zip(op.inputs, shared)
+    operands = [rebuild(v.producer, *v.inputs, out=v.type) if copy else v for v, copy in pairs]
+    return rebuild(op, *operands, out=op.output.type)
+
+
+def _unit_rescale(x: Value, zero_point: Value, dtype: object) -> Value:
+    one = tosa.single(1 << 30, I32), tosa.single(30)
+    return tosa.rescale(x, *one, zero_point, tosa.single(0, dtype))
+
+
+def _plus_zero(x: Value, zero_point: Value) -> Value:
+    """`x` less its zero point in int32, from an elementwise op."""
+    dtype, shape = x.type.storage, (1,) * x.rank
+    zero = tosa.const(value=Constant(np.zeros(shape, dtype)), out=tensor(shape, dtype))
+    if dtype == I32:
+        return tosa.add(x, zero)
+    return tosa.add(_unit_rescale(x, zero_point, I32), _unit_rescale(zero, tosa.single(0, dtype), I32))
+
+
+@FUSING.rule(tosa.rescale, quantized=True)
+def rescale_as_sum(x: Value, x_zp: Value, op: TensorOp) -> Value:
+    """On its own, a RESCALE runs on the pooling unit. After `x + 0` it is 2 to 4 times faster."""
+    require(not (x.kind in _SCALES_OUTPUT and x.has_one_use()), "it fuses into its producer")
+    readers = {getattr(user, "kind", None) for user in op.output.users}
+    require(not (_is_widening(op.output) and readers <= _SCALES_INPUTS), "it fuses into its reader")
+    special = ("per_channel", "input_unsigned", "output_unsigned")
+    require(not any(op.attrs[name] for name in special), "only the pooling unit has this kind")
+    require(x.type.storage.itemsize <= 4, "int48 cannot be added to")
+    _, multiplier, shift, _, y_zp = op.inputs
+    wide = _plus_zero(x, x_zp)
+    return rebuild(op, wide, multiplier, shift, tosa.single(0, I32), y_zp, out=op.output.type)
+
+
+@define_pass("fuse-for-vela", FUSING)
+def FUSE_FOR_VELA(module: ModuleOp) -> None:
+    """Rewrites `tosa` ops into the patterns that Vela fuses."""
+    apply_rules(module, FUSING, merge=False)

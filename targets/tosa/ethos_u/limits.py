@@ -1,0 +1,71 @@
+"""What each NPU lacks. Vela has no fallback, and its own errors name no line of the model."""
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.errors import Refusal, Unsupported
+from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.ir import TensorOp
+from fxdsl.dialects.types import BOOL, FLOATS
+from fxdsl.lowering.passes import Pass
+from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.ethos_u.npus import Npu
+
+_CPU = "leave them to the CPU with fallback=True (--fallback)"
+
+_ONLY_ON_U85 = {
+    **dict.fromkeys((tosa.equal, tosa.greater, tosa.greater_equal), "comparisons"),
+    **dict.fromkeys((tosa.gather, tosa.scatter), "indexing by a tensor"),
+    **dict.fromkeys((tosa.bitwise_and, tosa.bitwise_or, tosa.bitwise_xor), "bitwise ops"),
+    tosa.bitwise_not: "bitwise ops",
+    tosa.logical_right_shift: "logical right shifts",
+    tosa.intdiv: "integer division",
+}
+
+
+def _float_reason(op: TensorOp) -> str | None:
+    if op.kind in (nn.cond, nn.while_loop):
+        return "Ethos-U has no branches or loops"
+    floats = [value for value in (*op.inputs, *op.outputs) if value.type.storage in FLOATS]
+    # Lowering turns a float constant into integers, as it does with a bias.
+    if any(not value.constant for value in floats):
+        return "Ethos-U has no floats"
+    return None
+
+
+def _missing_feature(op: TensorOp) -> str | None:
+    """What `op` needs that only the Ethos-U85 has."""
+    if op.kind in _ONLY_ON_U85:
+        return _ONLY_ON_U85[op.kind]
+    if any(value.dtype == BOOL for value in (*op.inputs, *op.outputs)):
+        return "boolean tensors"
+    return None
+
+
+def _check(name: str, npu: Npu, reason_for: Callable[[TensorOp], str | None], advice: str) -> Pass:
+    def check(module: ModuleOp) -> None:
+        ops = (op for op in all_ops(module) if not op.kind.is_constant)
+        refusals = [Refusal(op.signature, why, op.source) for op in ops if (why := reason_for(op))]
+        if refusals:
+            raise Unsupported(npu.name, refusals, advice)
+
+    return Pass(name, check, f"Refuses the ops that {npu.name} cannot run.")
+
+
+def integer_check(npu: Npu) -> Pass:
+    """For `nn`, so that the error names the ops as the model has them."""
+    advice = f"Quantize the model, as with quantize='int8' and calibration=, or {_CPU}."
+    return _check("check-integers", npu, _float_reason, advice)
+
+
+def operator_check(npu: Npu) -> Pass:
+    """For `tosa`."""
+
+    def reason_for(op: TensorOp) -> str | None:
+        feature = None if npu.is_u85 else _missing_feature(op)
+        return _float_reason(op) or (feature and f"Ethos-{npu.family} has no {feature}")
+
+    advice = f"Change these lines, choose an ethos-u85 target, or {_CPU}."
+    return _check("check-operators", npu, reason_for, advice)

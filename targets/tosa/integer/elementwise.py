@@ -1,0 +1,164 @@
+"""Quantized elementwise ops, and conversions between quantizations."""
+
+import numpy as np
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.nn.shapes import padded_to
+from fxdsl.dialects.types import BOOL, I8, I16, I32, Array, DType
+from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.integer import fixed
+from fxdsl.targets.tosa.integer.fixed import Fixed, integer
+from fxdsl.targets.tosa.integer.values import as_image, quantization_of, reach_of, read, real_constant, step_of, write
+from fxdsl.targets.tosa.integer.powers import inverse_root
+from fxdsl.targets.tosa.integer.tables import chain_to, exact_lookup, look_up
+
+ELEMENTWISE = RuleSet("integer-elementwise")
+
+_ALIGNED = {nn.add: tosa.add, nn.sub: tosa.sub, nn.maximum: tosa.maximum, nn.minimum: tosa.minimum}
+_COMPARISONS = {nn.equal: tosa.equal, nn.greater: tosa.greater, nn.greater_equal: tosa.greater_equal}
+
+
+def _operand(value: Value, op: TensorOp) -> Fixed:
+    return read(value, padded_to(value.shape, len(as_image(op.output.shape))))
+
+
+def _constant(real: Array, beside: Fixed, tolerance: float) -> Fixed:
+    """A constant operand. It stays in 8 bits like the other if that is within `tolerance`."""
+    steps = real / (np.abs(real).max() / 127 or 1)
+    error = np.abs(steps - np.rint(steps)).max() * np.abs(real).max() / 127
+    dtype = I8 if beside.dtype == I8 and error <= tolerance else I16
+    return fixed.constant(real, dtype, beside.data.rank)
+
+
+def _write_broadcast(x: Fixed, like: Value) -> Value:
+    """`write` for a result that lacks the axes along which a constant only repeated."""
+    return write(x.holding(nn.broadcast(x.data, shape=as_image(like.shape))), like)
+
+
+@ELEMENTWISE.rule(quant.quantize, nn.identity, quantized=True)
+def requantize(x: Value, op: TensorOp) -> Value:
+    """From one quantization to another."""
+    return write(_operand(x, op), op.output)
+
+
+@ELEMENTWISE.rule(*_ALIGNED, quantized=True)
+def integer_sum_or_extreme(a: Value, b: Value, op: TensorOp) -> Value:
+    """Both operands come to one scale in int32."""
+    varying = b if a.constant else a
+    x, result = _operand(varying, op), op.output
+
+    def operand(value: Value) -> Fixed:
+        if not value.constant:
+            return x if value is varying else _operand(value, op)
+        # Beyond this, as in a mask, the result saturates.
+        limit = reach_of(varying) + reach_of(result)
+        real = np.clip(real_constant(value), -limit, limit)
+        return _constant(real, x, step_of(result) / 2)
+
+    left, right = fixed.aligned(operand(a), operand(b))
+    return _write_broadcast(left.holding(_ALIGNED[op.kind](left.data, right.data)), result)
+
+
+def _times_constant(x: Value, factor: Array, op: TensorOp) -> Value:
+    require(np.isfinite(factor).all(), "a constant factor is not finite")
+    left = _operand(x, op)
+    if factor.size == 1 and factor.item() > 0:
+        return _write_broadcast(left.times(factor.item()), op.output)
+    right = _constant(factor, left, step_of(op.output) / left.reach)
+    return _write_broadcast(fixed.multiply(left, right), op.output)
+
+
+@ELEMENTWISE.rule(nn.mul, quantized=True)
+def integer_mul(a: Value, b: Value, op: TensorOp) -> Value:
+    """The product of the integers has the product of the scales."""
+    if a.constant or b.constant:
+        x, factor = (b, a) if a.constant else (a, b)
+        return _times_constant(x, real_constant(factor), op)
+    return write(fixed.multiply(_operand(a, op), _operand(b, op)), op.output)
+
+
+@ELEMENTWISE.rule(nn.neg, quantized=True)
+def integer_neg(x: Value, op: TensorOp) -> Value:
+    """A product with minus one."""
+    return _times_constant(x, np.array(-1.0), op)
+
+
+@ELEMENTWISE.rule(nn.div, quantized=True)
+def integer_div(a: Value, b: Value, op: TensorOp) -> Value:
+    """A product with the reciprocal. A divisor that was rounded to zero counts as one step."""
+    if b.constant:
+        with np.errstate(divide="ignore"):
+            return _times_constant(a, 1 / real_constant(b), op)
+    require(not a.constant or np.isfinite(real_constant(a)).all(), "the dividend is not finite")
+    divisor = fixed.to_int32(_operand(b, op))
+    data = divisor.data
+    odd = tosa.add(tosa.add(data, data), integer(1, data))
+    sign = tosa.minimum(tosa.maximum(odd, integer(-1, data)), integer(1, data))
+    inverse = fixed.multiply(inverse_root(divisor.holding(tosa.abs(data)), 1, 1), Fixed(sign, 1))
+    dividend = fixed.constant(real_constant(a), I16, data.rank) if a.constant else _operand(a, op)
+    # The quotient gets four more bits than the result, as far as int32 has room.
+    wanted = step_of(op.output) / 16 / (dividend.scale * inverse.scale)
+    shift = int(np.clip(np.log2(wanted), dividend.steps.bit_length() - 2, 62))
+    return _write_broadcast(fixed.multiply(fixed.to_int32(dividend), inverse, shift), op.output)
+
+
+@ELEMENTWISE.rule(*_COMPARISONS, quantized=True)
+def integer_comparison(a: Value, b: Value, op: TensorOp) -> Value:
+    """Compares in one scale. A constant between two steps stays between them."""
+    if not (a.constant or b.constant):
+        left, right = (side.data for side in fixed.aligned(_operand(a, op), _operand(b, op)))
+    else:
+        real = real_constant(a if a.constant else b)
+        require(not np.isnan(real).any(), "a constant is NaN")
+        x = _operand(b if a.constant else a, op)
+        steps = np.clip(real / x.scale, -(2**20), 2**20)
+        steps = np.where(np.isclose(steps, np.rint(steps), 1e-6, 0), np.rint(steps), steps)
+        halves = (np.floor(steps) + np.ceil(steps)).astype(I32)
+        bound = nn.const(halves.reshape(padded_to(halves.shape, x.data.rank)))
+        doubled = fixed.rescale(x, I32, x.scale / 2).data
+        left, right = (bound, doubled) if a.constant else (doubled, bound)
+    flags = nn.broadcast(_COMPARISONS[op.kind](left, right), shape=as_image(op.output.shape))
+    return nn.reshape(flags, shape=op.output.shape)
+
+
+@ELEMENTWISE.rule(nn.clamp, quantized=True)
+def integer_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
+    """Bounds in the result's scale. Saturation often does it all."""
+    q = quantization_of(op.output)
+    low, high = q.quantize(np.array([min, max])).tolist()
+    result = read(write(_operand(x, op), op.output), as_image(x.shape))
+    if (low, high) != (q.lowest, q.highest):
+        result = result.holding(tosa.clamp(result.data, min_val=low, max_val=high))
+    return write(result, op.output)
+
+
+@ELEMENTWISE.rule(nn.cast, quantized=True)
+def integer_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
+    """Between quantized values and plain integers or flags."""
+    if not x.is_float:
+        wide = nn.cast(nn.reshape(x, shape=as_image(x.shape)), dtype=I8 if x.dtype == BOOL else I32)
+        return write(Fixed(wide, 1.0), op.output)
+    if op.output.is_float:
+        return write(_operand(x, op), op.output)
+    if dtype == BOOL:
+        return ~nn.equal(x, 0)
+    return nn.cast(exact_lookup(read(x), np.trunc, I32, 1).data, dtype=dtype)
+
+
+@ELEMENTWISE.rule(nn.select, quantized=True)
+def integer_select(condition: Value, a: Value, b: Value, op: TensorOp) -> Value:
+    """Picks among integers that have the result's scale."""
+    left, right = (read(quant.quantize(v, quant=op.output.quant)) for v in (a, b))
+    return write(left.holding(rebuild(op, condition, left.data, right.data)), op.output)
+
+
+@ELEMENTWISE.rule(*[kind for kind in KINDS.values() if kind.elementwise], quantized=True)
+def integer_table(op: TensorOp) -> Value:
+    """Any other function of one tensor is looked up."""
+    chain = chain_to(op, {})
+    require(chain and op.output.quant, "in integers, it can have only one operand that varies")
+    assert chain is not None
+    return look_up(chain.source, chain.curve, op.output)

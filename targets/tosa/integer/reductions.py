@@ -1,0 +1,82 @@
+"""Quantized reductions, pools and resizing, and data movement between different scales."""
+
+import math
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.types import I8, I32, I64, Shape, tensor
+from fxdsl.lowering.decompose.pieces import merged, runs
+from fxdsl.lowering.matching import computes_on_integers
+from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.integer import fixed
+from fxdsl.targets.tosa.integer.fixed import Fixed, integer
+from fxdsl.targets.tosa.integer.values import as_image, is_narrow, read, step_of, write
+from fxdsl.targets.tosa.windows import resize_operands, window_attrs
+
+REDUCTIONS = RuleSet("integer-reductions")
+
+
+@REDUCTIONS.rule(*[kind for kind in KINDS.values() if kind.moves_data], quantized=True)
+def move_in_one_scale(op: TensorOp) -> Value | None:
+    """Brings the operands to the result's scale, after which their integers just move."""
+    if not computes_on_integers(op):
+        return None
+    require(op.attrs.get("reduce", "none") == "none", "it combines elements")
+    operands = [quant.quantize(v, quant=op.output.quant) if v.is_float else v for v in op.inputs]
+    return rebuild(op, *operands, out=op.output.type)
+
+
+@REDUCTIONS.rule(nn.sum, nn.mean, quantized=True)
+def integer_sum(x: Value, axes: Shape, op: TensorOp) -> Value:
+    """In int32, over neighbouring axes at once."""
+    require(x.rank, "it has no axes")
+    groups = runs(x.shape, lambda axis: axis in axes)
+    shape = as_image(merged(x.shape, groups))
+    first = len(shape) - len(groups)
+    summed = tuple(axis for axis, group in enumerate(groups, first) if group[0] in axes)
+    count = math.prod(x.shape[axis] for axis in axes) if op.kind is nn.mean else 1
+    return write(fixed.total(read(x, shape), summed).times(1 / count), op.output)
+
+
+@REDUCTIONS.rule(nn.amax, nn.amin, nn.argmax, quantized=True)
+def integer_extreme(x: Value, op: TensorOp) -> Value:
+    """The integers have the order of what they stand for."""
+    stored = read(x)
+    picked = rebuild(op, stored.data)
+    return picked if op.kind is nn.argmax else write(stored.holding(picked), op.output)
+
+
+@REDUCTIONS.rule(nn.max_pool, quantized=True)
+def integer_max_pool(x: Value, op: TensorOp) -> Value:
+    """On the integers, as they are."""
+    window, image = window_attrs(op), read(x)
+    return write(image.holding(tosa.max_pool2d(image.data, **window)), op.output)
+
+
+@REDUCTIONS.rule(nn.avg_pool, quantized=True)
+def integer_avg_pool(x: Value, op: TensorOp) -> Value:
+    """AVG_POOL2D rounds to its input's steps, so a much finer result is averaged in 16 bits."""
+    window, image = window_attrs(op), read(x)
+    if step_of(op.output) < 0.99 * step_of(x):
+        image = fixed.to_int16(image)
+    zero = tosa.single(image.zero_point, image.dtype)
+    means = tosa.avg_pool2d(image.data, zero, zero, **window, acc_type=I32)
+    return write(image.holding(means), op.output)
+
+
+@REDUCTIONS.rule(nn.resize, quantized=True)
+def integer_resize(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
+    """A bilinear RESIZE gives sums whose weights add up to the product of its numerators."""
+    scale, *others = resize_operands(x, space, mode)
+    image = read(x)
+    if mode == "nearest":
+        nearest = tensor(op.output.shape, image.dtype)
+        picked = tosa.resize(image.data, scale, *others, mode="NEAREST", out=nearest)
+        return write(image.holding(picked), op.output)
+    weight, wide = math.prod(scale.array[::2].tolist()), I32 if is_narrow(x) else I64
+    sums = tosa.resize(image.data, scale, *others, mode="BILINEAR", out=tensor(op.output.shape, wide))
+    if image.dtype == I8:
+        sums = tosa.sub(sums, integer(image.zero_point * weight, sums))
+    return write(Fixed(sums, image.scale / weight), op.output)
