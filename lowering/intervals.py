@@ -127,6 +127,8 @@ def _elementwise(op: TensorOp, a: Interval, b: Interval = MODEST) -> Interval | 
     if kind in (nn.div, nn.shift_right):
         least = max(b.low, 1) if kind is nn.div and b.proven else 1
         return _signed(-(-a.magnitude // least), a._replace(low=min(a.low, b.low)))
+    if kind is nn.and_ and (masks := [v for v in (a, b) if v.proven and v.low >= 0]):
+        return Interval(0, min(mask.high for mask in masks))
     if kind in (nn.and_, nn.or_, nn.xor):
         both = _hull([a, b])
         return _signed((1 << both.magnitude.bit_length()) - 1, both)

@@ -26,6 +26,8 @@ _INT32 = finite_range(I32)
 _COMPARISONS = (nn.equal, nn.greater, nn.greater_equal)
 _BOUNDS = (*_COMPARISONS, nn.minimum, nn.maximum)
 _INDEXING = (nn.gather, nn.gather_elements, nn.scatter, nn.scatter_elements)
+# Offsets, strides, and the wrapping of a negative index.
+_INDEX_STEPS = (nn.add, nn.mul, nn.cast, nn.greater, nn.select)
 _TIDY = RuleSet.of("tidy", merge_casts, FOLDING)
 
 
@@ -103,8 +105,7 @@ def _indices(function: Function) -> set[Value]:
             return False
         if user.kind in _INDEXING and user.inputs[1] is value:
             return True
-        keeps_size = user.kind.moves_data or user.kind in (nn.add, nn.mul, nn.cast)
-        return keeps_size and user.output in found
+        return (user.kind.moves_data or user.kind in _INDEX_STEPS) and user.output in found
 
     for op in reversed(function.ops):
         for value in op.outputs:

@@ -1,5 +1,7 @@
 """Products, norms and attention. On 16-bit floats they compute in float32 and round once."""
 
+import math
+
 import numpy as np
 
 from fxdsl.dialects.errors import check
@@ -11,6 +13,7 @@ from fxdsl.dialects.nn.shapes import (
     broadcasts_to,
     check_axes,
     common_dtype,
+    mean_over,
 )
 from fxdsl.dialects.types import FLOATS, Array, Shape, TensorType, tensor
 
@@ -57,11 +60,11 @@ def _norm_type(x: Value, *parameters: Value, axes: Shape, eps: float) -> TensorT
 
 
 def _unit_rms(x: Array, axes: Shape, eps: float) -> Array:
-    return x / np.sqrt((x * x).mean(axes, keepdims=True) + eps)
+    return x / np.sqrt(mean_over(x * x, axes) + eps)
 
 
 def _standardized(x: Array, axes: Shape, eps: float) -> Array:
-    return _unit_rms(x - x.mean(axes, keepdims=True), axes, eps)
+    return _unit_rms(x - mean_over(x, axes), axes, eps)
 
 
 @define_op("nn.rms_norm", _norm_type)
@@ -89,7 +92,7 @@ def group_norm(
     x: Array, scale: Array | None = None, shift: Array | None = None, *, groups: int, eps: float
 ) -> Array:
     """Normalizes each group of channels (the last axis) over space. Instance norm is one each."""
-    grouped = x.reshape(x.shape[0], -1, groups, x.shape[-1] // groups)
+    grouped = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), groups, x.shape[-1] // groups)
     return _affine(_standardized(grouped, (1, 3), eps).reshape(x.shape), scale, shift)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fxdsl.dialects.errors import check
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind, declare_op, define_op
-from fxdsl.dialects.nn.shapes import NUMBERS, check_axes, common_dtype, resized
+from fxdsl.dialects.nn.shapes import NUMBERS, check_axes, common_dtype, mean_over, resized
 from fxdsl.dialects.types import FLOATS, I64, INTEGERS, Array, DType, Shape, TensorType, tensor
 
 
@@ -33,7 +33,7 @@ def _reduction(
 
 
 sum = _reduction("sum", np.sum, NUMBERS, "The sum over axes.")
-mean = _reduction("mean", np.mean, FLOATS, "The mean over axes.")
+mean = _reduction("mean", mean_over, FLOATS, "The mean over axes.")
 prod = _reduction("prod", np.prod, NUMBERS, "The product over axes.")
 amax = _reduction("amax", np.amax, (), "The maximum over axes. On i1: any.")
 amin = _reduction("amin", np.amin, (), "The minimum over axes. On i1: all.")

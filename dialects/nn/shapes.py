@@ -1,12 +1,22 @@
-"""The pieces that type rules are made of."""
+"""The pieces that type rules and meanings are made of."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from itertools import zip_longest
 from typing import Any
 
 from fxdsl.dialects.errors import InvalidOp, check
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import DTYPE_NAMES, FLOATS, INTEGERS, DType, Shape, TensorType, tensor
+from fxdsl.dialects.types import (
+    DTYPE_NAMES,
+    FLOATS,
+    INTEGERS,
+    Array,
+    DType,
+    Shape,
+    TensorType,
+    tensor,
+)
 
 NUMBERS = FLOATS | INTEGERS
 
@@ -56,6 +66,11 @@ def padded_to(shape: Shape, rank: int) -> Shape:
 
 def inverse(perm: Shape) -> Shape:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def mean_over(x: Array, axis: Shape, keepdims: bool = True) -> Array:
+    """NumPy's mean, without its warning where there are no elements."""
+    return x.sum(axis, keepdims=keepdims) / math.prod(x.shape[a] for a in axis)
 
 
 def broadcasting(

@@ -78,7 +78,7 @@ def _filtered_type(
     check(groups > 0 and weight.shape[0] % groups == 0, "the groups must divide the outputs")
     check(x.shape[-1] == weight.shape[-1] * groups, "the weight must be [out, *kernel, in/groups]")
     check(bias is None or bias.shape == weight.shape[:1], "the bias must be [outputs]")
-    return tensor((x.shape[0], *space, weight.shape[0]), common_dtype((x, weight, bias), FLOATS))
+    return tensor((x.shape[0], *space, weight.shape[0]), common_dtype((x, weight, bias), NUMBERS))
 
 
 def _conv_type(

@@ -16,9 +16,8 @@ COMMON_KERNEL = 64
 """The longest kernel that every target has."""
 
 
-def _unfolded(op: TensorOp, axis: int) -> tuple[Value, Value]:
+def _unfolded(op: TensorOp, x: Value, weight: Value, axis: int) -> tuple[Value, Value]:
     """x and the weight, with the kernel's taps along one axis moved into the channels."""
-    x, weight = op.inputs[0], op.inputs[1]
     columns = [reshaped(tap, tap.size, 1) for tap in taps(op, x, axis, 0)]
     shape = resized(x.shape, [axis], op.output.shape[axis])
     x = reshaped(nn.concat(*columns, axis=1), *shape[:-1], shape[-1] * len(columns))
@@ -28,10 +27,11 @@ def _unfolded(op: TensorOp, axis: int) -> tuple[Value, Value]:
 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
-def conv_3d_to_2d(x: Value, bias: Value | None, op: TensorOp) -> Value:
+def conv_3d_to_2d(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """The kernel's depth joins the channels, and the result's depth joins the batch."""
     require(x.rank > 4, "it is not 3-D")
-    x, weight = (reshaped(v, math.prod(v.shape[:2]), *v.shape[2:]) for v in _unfolded(op, 1))
+    unfolded = _unfolded(op, x, weight, 1)
+    x, weight = (reshaped(v, math.prod(v.shape[:2]), *v.shape[2:]) for v in unfolded)
     window = {name: sizes[1:] for name, sizes in without_axis(op, 1).items()}
     return reshaped(like(op, x, weight, bias, **window), *op.output.shape)
 
@@ -53,12 +53,12 @@ def split_groups(x: Value, weight: Value, bias: Value | None, groups: int, op: T
 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
-def unfold_kernel(weight: Value, bias: Value | None, dilations: Shape, op: TensorOp) -> Value:
+def unfold_kernel(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """The taps of a dilated or very long axis become channels."""
-    sizes = zip(weight.shape[1:-1], dilations)
+    sizes = zip(weight.shape[1:-1], op.attrs["dilations"])
     axes = [axis for axis, (n, gap) in enumerate(sizes, 1) if gap > 1 or n > COMMON_KERNEL]
     require(axes, "the kernel is short and dense")
-    return like(op, *_unfolded(op, axes[0]), bias, **without_axis(op, axes[0]))
+    return like(op, *_unfolded(op, x, weight, axes[0]), bias, **without_axis(op, axes[0]))
 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
@@ -69,6 +69,18 @@ def pad_before_conv(x: Value, before: Shape, after: Shape, op: TensorOp) -> Valu
     return like(op, x, *tuple(op.inputs)[1:], before=none, after=none)
 
 
+@CONVOLUTIONS.rule(nn.conv)
+def integer_conv_to_matmul(x: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
+    """All taps become channels, one axis at a time, which leaves a product of matrices."""
+    require(not x.is_float and groups == 1, "it is not one group of integers")
+    operands = x, op.inputs[1]
+    for axis in range(1, x.rank - 1):
+        operands = _unfolded(op, *operands, axis)
+    rows, weight = (reshaped(v, math.prod(v.shape[:-1]), v.shape[-1]) for v in operands)
+    result = reshaped(rows @ nn.transpose(weight, perm=(1, 0)), *op.output.shape)
+    return result if bias is None else result + bias
+
+
 def _with_gaps(x: Value, axis: int, stride: int) -> Value:
     """x with `stride - 1` zeros after each element along an axis."""
     spread = padded(around(x, axis, x.shape[axis], 1), 2, 0, stride - 1)
@@ -76,11 +88,9 @@ def _with_gaps(x: Value, axis: int, stride: int) -> Value:
 
 
 @CONVOLUTIONS.rule(nn.conv_transpose, quantized=True)
-def conv_transpose_to_conv(
-    x: Value, weight: Value, bias: Value | None, strides: Shape, before: Shape, after: Shape,
-    op: TensorOp,
-) -> Value:  # fmt: skip
+def conv_transpose_to_conv(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """The reversed kernel, over the input with zeros between its elements."""
+    strides, before, after = (op.attrs[name] for name in ("strides", "before", "after"))
     for axis, (stride, reach, low, high) in enumerate(zip(strides, reach_of(op), before, after), 1):
         x = padded(_with_gaps(x, axis, stride), axis, reach - 1 - low, reach - stride - high)
         weight = nn.reverse(weight, axis=axis)

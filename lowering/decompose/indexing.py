@@ -28,6 +28,7 @@ def gather_elements_to_gather(x: Value, indices: Value, axis: int) -> Value:
 
 def _hits(indices: Value, axis: int, size: int) -> Value:
     """[outer, size, update, inner]: whether this update goes to this place."""
+    require(indices.size, "there are no updates")
     require(indices.size * size <= MAX_PAIRS, f"it compares more than {MAX_PAIRS} pairs")
     indices = nn.cast(around(indices, axis, 1, indices.shape[axis]), dtype=I32)
     return nn.equal(indices, positions(size, 1, 4))

@@ -7,7 +7,7 @@ from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to, resized
 from fxdsl.dialects.types import I32, Shape
-from fxdsl.lowering.decompose.pieces import around, padded, part, reshaped
+from fxdsl.lowering.decompose.pieces import around, padded, part, require_one_scale, reshaped
 from fxdsl.lowering.rules import RuleSet, require
 
 MOVEMENT = RuleSet("simplify-movement")
@@ -20,6 +20,7 @@ MAX_PARTS = 1024
 def unstride_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> Value:
     """The first of each `step` elements, which a reshape puts on an axis of their own."""
     require(step > 1, "it has no stride")
+    require_one_scale(x)
     count = op.output.shape[axis]
     if count == 1:
         return part(x, axis, start, 1)
@@ -31,13 +32,14 @@ def unstride_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> 
 @MOVEMENT.rule(nn.reverse)
 def reverse_to_gather(x: Value, axis: int) -> Value:
     """A gather of descending indices."""
+    require_one_scale(x)
     return nn.gather(x, nn.const(np.arange(x.shape[axis])[::-1], I32), axis=axis)
 
 
 @MOVEMENT.rule(nn.gather)
 def gather_to_slices(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
     """Constant indices: one slice for each run of consecutive ones."""
-    require(indices.constant, "the indices are not constant")
+    require(indices.constant and indices.size, "the indices are not constant")
     picks = indices.array.ravel()
     require(0 <= picks.min() <= picks.max() < x.shape[axis], "an index is out of range")
     breaks = np.flatnonzero(np.diff(picks) != 1) + 1
@@ -64,6 +66,7 @@ def pad_to_concat(x: Value, before: Shape, after: Shape, value: float) -> Value:
 @MOVEMENT.rule(nn.broadcast)
 def broadcast_to_concat(x: Value, shape: Shape) -> Value:
     """Doubles each axis until it is long enough."""
+    require(0 not in shape, "the result is empty")
     x = reshaped(x, *padded_to(x.shape, len(shape)))
     for axis, size in enumerate(shape):
         while (missing := size - x.shape[axis]) > 0:

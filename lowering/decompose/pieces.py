@@ -21,11 +21,14 @@ MAX_PAIRS = 1 << 26
 """A decomposition that pairs each element with each other one stops at this many pairs."""
 
 
+def require_one_scale(x: Value) -> None:
+    require(x.quant is None or x.quant.per_tensor, "it has several scales")
+
+
 def like(op: TensorOp, *operands: Value | None, **attrs: Any) -> Value:
     """`op` on other operands, with `attrs` changed. It keeps the result's quantization."""
-    quantization = op.output.quant
-    require(quantization is None or quantization.per_tensor, "the result has several scales")
-    return rebuild(op, *operands, quant=quantization, **attrs)
+    require_one_scale(op.output)
+    return rebuild(op, *operands, quant=op.output.quant, **attrs)
 
 
 def reshaped(x: Value, *shape: int) -> Value:

@@ -10,7 +10,7 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Array, Shape
 from fxdsl.lowering.decompose.composites import in_float32
-from fxdsl.lowering.decompose.pieces import extremes, like, reshaped
+from fxdsl.lowering.decompose.pieces import extremes, like, require_one_scale, reshaped
 from fxdsl.lowering.decompose.windows import STILL, reach_of, taps, window_of
 from fxdsl.lowering.rules import RuleSet, require
 
@@ -36,11 +36,12 @@ def pool_to_reduction(x: Value, kernel: Shape, before: Shape, after: Shape, op: 
 def pool_3d_to_2d(x: Value, op: TensorOp) -> Value:
     """First along the depth, and then over each plane."""
     require(x.rank > 4, "it is not 3-D")
+    require_one_scale(x)
     batch, depth, *plane, channels = x.shape
     columns = reshaped(x, batch, depth, math.prod(plane), channels)
     still = {**STILL, "space": math.prod(plane)}
     window = {name: (sizes[0], still[name]) for name, sizes in window_of(op).items()}
-    columns = rebuild(op, columns, quant=x.quant, **window)
+    columns = rebuild(op, columns, quant=columns.quant, **window)
     planes = reshaped(columns, batch * columns.shape[1], *plane, channels)
     window = {name: sizes[1:] for name, sizes in window_of(op).items()}
     return reshaped(like(op, planes, **window), *op.output.shape)

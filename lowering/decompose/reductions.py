@@ -20,6 +20,7 @@ def reduce_one_axis(x: Value, axes: Shape, op: TensorOp) -> Value:
 @REDUCTIONS.rule(nn.prod)
 def prod_by_halves(x: Value, axes: Shape) -> Value:
     """Multiplies the two halves of an axis until one element is left."""
+    require(x.size, "it is empty")
     for axis in axes:
         while (size := x.shape[axis]) > 1:
             x, half = padded(x, axis, 0, size % 2, 1), (size + 1) // 2
@@ -30,6 +31,7 @@ def prod_by_halves(x: Value, axes: Shape) -> Value:
 @REDUCTIONS.rule(nn.cumsum)
 def cumsum_by_doubling(x: Value, axis: int) -> Value:
     """Adds x to itself, shifted by 1, 2, 4... elements."""
+    require(x.size, "it is empty")
     for step in range((x.shape[axis] - 1).bit_length()):
         x = x + padded(padded(x, axis, 0, -(1 << step)), axis, 1 << step, 0)
     return x

@@ -36,7 +36,7 @@ def cast_from_bool(x: Value, dtype: DType) -> Value:
 @WIDENING.rule(nn.cast)
 def cast_to_bool(x: Value, dtype: DType) -> Value:
     """x != 0"""
-    require(dtype == BOOL, "it is not to bool")
+    require(dtype == BOOL != x.dtype, "it is not from a number to bool")
     return ~nn.equal(x, 0)
 
 
