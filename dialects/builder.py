@@ -10,12 +10,13 @@ from xdsl.ir import Block, Operation
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.evaluation import fold
-from fxdsl.dialects.ir import KINDS, LocationAttr, TensorOp, Value
+from fxdsl.dialects.ir import KINDS, Argument, LocationAttr, Result, TensorOp, Value
 from fxdsl.dialects.types import BOOL, DType, TensorType, tensor
 
 if TYPE_CHECKING:
     from fxdsl.dialects.kinds import OpKind
 
+_VALUE_TYPES = frozenset({Result, Argument})
 _builder: ContextVar["Builder"] = ContextVar("builder")
 
 
@@ -38,8 +39,8 @@ class Builder:
 
     def move_to(self, place: Operation | Block) -> None:
         self.place = place
-        if not isinstance(place, Block) and isinstance(place.location, LocationAttr):
-            self.location = place.location
+        if type(location := getattr(place, "location", None)) is LocationAttr:
+            self.location = location
 
     def at(self, location: Location) -> None:
         """Gives the ops that follow this source location."""
@@ -54,7 +55,7 @@ class Builder:
 
     def values(self, operands: Sequence[Any]) -> Sequence[Value]:
         """`operands` without the absent ones at the end, and with numbers made constants."""
-        if all(hasattr(operand, "first_use") for operand in operands):
+        if _VALUE_TYPES.issuperset(map(type, operands)):
             return operands
         operands = list(operands)
         while operands and operands[-1] is None:
@@ -86,6 +87,16 @@ class Builder:
                 return (operands[0],)
             if (data := fold(kind, operands, types, attrs)) is not None:
                 return (self._constant(data, types[0]),)
+        return self.create(kind, operands, types, attrs)
+
+    def create(
+        self,
+        kind: "OpKind",
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        attrs: Mapping[str, Any],
+    ) -> Sequence[Value]:
+        """Builds just this op, with no simplification."""
         return self.insert(kind.op_class(operands, types, attrs, self.location)).outputs
 
     def insert(self, op: TensorOp) -> TensorOp:
@@ -97,8 +108,7 @@ class Builder:
         return op
 
     def _constant(self, data: Constant, type_: TensorType) -> Value:
-        op_class = KINDS["nn.constant"].op_class
-        return self.insert(op_class((), (type_,), {"value": data}, self.location)).output
+        return self.create(KINDS["nn.constant"], (), (type_,), {"value": data})[0]
 
 
 def is_noop(

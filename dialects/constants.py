@@ -80,6 +80,13 @@ class Constant:
         return distinct.flat[0] if distinct.size == 1 or (bits == bits.flat[0]).all() else None
 
     @cached_property
+    def number(self) -> float | None:
+        """`splat` in the fewest digits that read back alike: a float32 1e-6 is 1e-6 again."""
+        if (splat := self.splat) is None:
+            return None
+        return float(str(splat)) if self.dtype.char == "f" else splat.item()
+
+    @cached_property
     def key(self) -> Hashable:
         array = self.array
         return self.dtype, self.shape, array.tobytes() if self.is_small else address(array)

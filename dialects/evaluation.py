@@ -7,7 +7,7 @@ import numpy as np
 
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.ir import Attrs, Value
+from fxdsl.dialects.ir import Value, attrs_key
 from fxdsl.dialects.types import F32, HALVES, Array, Shape, TensorType
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def fold(
     if steps > MAX_DEFERRED_STEPS or all(_is_cheap(kind, c, type_.shape) for c in constants):
         return Constant(compute(), name)
     # The recipe holds its operands, so the addresses in their keys stay theirs.
-    key = (kind, Attrs(attrs).key, type_, *operand_types, *constants)
+    key = (kind, attrs_key(attrs), type_, *operand_types, *constants)
     return Constant.deferred(type_.shape, type_.storage, compute, key, name, steps)
 
 

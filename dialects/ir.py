@@ -1,6 +1,7 @@
 """The xDSL ops and values that all our dialects are made of."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
 
 from xdsl.ir import (
@@ -12,6 +13,7 @@ from xdsl.ir import (
     OpResult,
     SSAValue,
     SSAValues,
+    Use,
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -36,6 +38,15 @@ def _operator(name: str, swap: bool = False) -> Any:
     return apply
 
 
+def _shortcut(path: str) -> Any:
+    """A read-only property that runs no Python code. Passes read these millions of times."""
+    return property(attrgetter(path))
+
+
+class _Values(SSAValues[Any]):
+    __getitem__ = tuple.__getitem__  # pyright: ignore[reportAssignmentType]
+
+
 class Arithmetic:
     """Python's operators as `nn` ops, for values and for patterns alike."""
 
@@ -56,42 +67,19 @@ class Value(Arithmetic, SSAValue[TensorType]):
     kind: "OpKind | None" = None
     __hash__ = object.__hash__  # pyright: ignore[reportAssignmentType]
 
-    @property
-    def shape(self) -> Shape:
-        return self._type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._type.dtype
-
-    @property
-    def quant(self) -> Quantization | None:
-        return self._type.quant
-
-    @property
-    def rank(self) -> int:
-        return self._type.rank
-
-    @property
-    def size(self) -> int:
-        return self._type.size
+    shape: Shape = _shortcut("_type.shape")
+    dtype: DType = _shortcut("_type.dtype")
+    quant: Quantization | None = _shortcut("_type.quant")
+    rank: int = _shortcut("_type.rank")
+    size: int = _shortcut("_type.size")
+    producer: "TensorOp" = _shortcut("op")
+    """The op that makes this value, which must not be a function argument."""
+    inputs: tuple["Value", ...] = _shortcut("op._operands")
+    attrs: Mapping[str, Any] = _shortcut("op.attrs")
 
     @property
     def is_float(self) -> bool:
         return self._type.dtype in FLOATS
-
-    @property
-    def producer(self) -> "TensorOp":
-        """The op that makes this value, which must not be a function argument."""
-        return cast(TensorOp, self.owner)
-
-    @property
-    def inputs(self) -> tuple["Value", ...]:
-        return self.producer.inputs
-
-    @property
-    def attrs(self) -> Mapping[str, Any]:
-        return self.producer.attrs
 
     @property
     def users(self) -> list[Operation]:
@@ -110,10 +98,7 @@ class Value(Arithmetic, SSAValue[TensorType]):
     def scalar(self) -> float | None:
         """The number that fills this value, if it is an unquantized constant of one number."""
         constant = self.constant
-        if constant is None or self.quant is not None or (splat := constant.splat) is None:
-            return None
-        # The shortest digits that read back alike, so that a float32 1e-6 is 1e-6 again.
-        return float(str(splat)) if constant.dtype.char == "f" else splat.item()
+        return None if constant is None or self.quant is not None else constant.number
 
 
 class Result(OpResult[TensorType], Value):
@@ -124,6 +109,11 @@ class Argument(BlockArgument[TensorType], Value):
     """A function's input."""
 
 
+def attrs_key(attrs: Mapping[str, Any]) -> Hashable:
+    """0.0 equals -0.0 and NaN equals nothing, so floats compare by their text."""
+    return tuple([repr(v) if type(v) is float else v for v in attrs.values()]) if attrs else ()
+
+
 class Attrs(Data[Mapping[str, Any]]):
     """All attributes of an op, as plain Python values."""
 
@@ -132,16 +122,11 @@ class Attrs(Data[Mapping[str, Any]]):
     def __init__(self, data: Mapping[str, Any]) -> None:
         vars(self)["data"] = data
 
-    @property
-    def key(self) -> Hashable:
-        # 0.0 equals -0.0 and NaN equals nothing, so floats compare by their text.
-        return tuple(repr(v) if type(v) is float else v for v in self.data.values())
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Attrs) and self.key == other.key
+        return isinstance(other, Attrs) and attrs_key(self.data) == attrs_key(other.data)
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(attrs_key(self.data))
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{format_attrs(self.data)}>")
@@ -179,6 +164,9 @@ class TensorOp(Operation):
     """An op on tensors. `kind` holds its definition; each kind has its own subclass."""
 
     kind: ClassVar["OpKind"]
+    inputs: tuple[Value, ...] = _shortcut("_operands")
+    outputs: tuple[Value, ...] = _shortcut("results")
+    attrs: Mapping[str, Any]
     __hash__ = object.__hash__  # pyright: ignore[reportAssignmentType]
 
     def __init__(
@@ -189,11 +177,14 @@ class TensorOp(Operation):
         location: Any,
     ) -> None:
         # Operation.__init__ also prepares regions and successors, which doubles its cost.
-        self.operands = operands
-        self.results = SSAValues([Result(type_, self, index) for index, type_ in enumerate(types)])
+        self._operands = _Values(operands)
+        self._operand_uses = tuple([Use(self, index) for index in range(len(operands))])
+        for operand, use in zip(operands, self._operand_uses):
+            operand.add_use(use)
+        self.results = _Values([Result(type_, self, index) for index, type_ in enumerate(types)])
         for result in self.outputs:
             result.kind = self.kind
-        self.properties = {"attrs": Attrs(attrs)}
+        self.attrs = attrs
         self.attributes = {}
         self.location = location
 
@@ -206,20 +197,13 @@ class TensorOp(Operation):
         return cls(fields.get("operands", ()), types, cls.kind.complete(attrs.data), location)
 
     @property
-    def inputs(self) -> tuple[Value, ...]:
-        return self._operands  # pyright: ignore[reportReturnType]
-
-    @property
-    def outputs(self) -> tuple[Value, ...]:
-        return self.results  # pyright: ignore[reportReturnType]
+    def properties(self) -> dict[str, Attribute]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """`attrs`, as xDSL sees them."""
+        return {"attrs": Attrs(self.attrs)}
 
     @property
     def output(self) -> Value:
-        return tuple.__getitem__(self.results, 0)
-
-    @property
-    def attrs(self) -> Mapping[str, Any]:
-        return self.properties["attrs"].data  # pyright: ignore[reportAttributeAccessIssue]
+        return self.outputs[0]
 
     @property
     def source(self) -> Location:

@@ -37,9 +37,10 @@ class _Probe(Builder):
 def refusal_reason(rules: RuleSet, op: TensorOp) -> str | None:
     """Why no rule takes `op`, or None if one does. The IR is left as it is."""
     reasons: list[str] = []
+    is_quantized = computes_on_integers(op)
     with _Probe(op):
         for candidate in rules.by_kind.get(op.kind, ()):
-            if not candidate.quantized and computes_on_integers(op):
+            if is_quantized and not candidate.quantized:
                 continue
             for arguments in candidate.arguments(op):
                 try:
@@ -68,11 +69,8 @@ def keep_broadcast_small(value: Constant, op: TensorOp) -> Value | None:
         return None
     small = Constant(compact(value.array), value.name)
     stored = nn.constant(value=small, out=op.output.type.with_shape(small.shape))
-    builder = current_builder()
     attrs = {"shape": value.shape}
-    return builder.insert(
-        nn.broadcast.op_class([stored], [op.output.type], attrs, op.location)
-    ).output
+    return current_builder().create(nn.broadcast, [stored], [op.output.type], attrs)[0]
 
 
 def lower(module: ModuleOp, rules: RuleSet, target: str) -> None:

@@ -1,7 +1,7 @@
 """Applying rules: sweeps in program order, until one changes nothing."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,7 +11,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.errors import CompileError, InvalidOp
 from fxdsl.dialects.function import Function, functions
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value, attrs_key
+from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.types import TensorType
 from fxdsl.lowering.matching import Match, computes_on_integers
 from fxdsl.lowering.observers import active_observers
 from fxdsl.lowering.rules import NoMatch, Rule, RuleSet
@@ -47,6 +49,22 @@ class _Rewriter(Builder):
         self.budget = _BASE_BUDGET + _BUDGET_PER_OP * len(function.ops)
         self.recent: deque[str] = deque(maxlen=200)
         self.built: list[TensorOp] = []
+        self.earlier: dict[Hashable, TensorOp] = {}
+        """With `merge`, the ops that this sweep has passed, by what they compute."""
+
+    def create(
+        self,
+        kind: OpKind,
+        operands: Sequence[Value],
+        types: Sequence[TensorType],
+        attrs: Mapping[str, Any],
+    ) -> Sequence[Value]:
+        # Lowerings ask for the same few constants over and over.
+        if kind.is_constant:
+            twin = self.earlier.get((kind, (), attrs_key(attrs), *types))
+            if twin is not None and twin.parent is not None:
+                return twin.outputs
+        return super().create(kind, operands, types, attrs)
 
     def insert(self, op: TensorOp) -> TensorOp:
         self.built.append(op)
@@ -55,21 +73,29 @@ class _Rewriter(Builder):
     def sweep(self) -> bool:
         """Visits each op once, and the ops that replace one right after it."""
         changed, end = False, self.function.terminator
-        earlier: dict[Hashable, TensorOp] = {}
+        self.earlier = {}
         op = cast(TensorOp, self.function.block.first_op)
         while op is not end:
-            resume = self._visit(op, earlier)
+            resume = self._visit(op)
             changed = changed or resume is not None
             op = cast(TensorOp, resume or op._next_op)
         return changed
 
-    def _visit(self, op: TensorOp, earlier: dict[Hashable, TensorOp]) -> Operation | None:
+    def _visit(self, op: TensorOp) -> Operation | None:
         """Where to go on if `op` was changed, or else None."""
         if _is_dead(op):
             return self._replace(op, ())
         rules = self.rules.by_kind.get(op.kind)
         if rules and (self.where is None or self.where(op)):
+            self.move_to(op)
+            is_quantized = computes_on_integers(op)
+            operand_kinds = [value.kind for value in op.inputs]
             for rule in rules:
+                may_fit = (rule.quantized or not is_quantized) and (
+                    rule.needs is None or not rule.needs.isdisjoint(operand_kinds)
+                )
+                if not may_fit and rule not in self.explained:
+                    continue
                 if (replacement := self._try(rule, op)) is not None:
                     self._record(rule.name, op, replacement)
                     return self._replace(op, replacement)
@@ -77,22 +103,17 @@ class _Rewriter(Builder):
             if (resume := self._try_xdsl(pattern, op)) is not None:
                 return resume
         if self.merge and not op.kind.has_effect:
-            key = op.kind, op.inputs, op.properties["attrs"], *[v._type for v in op.outputs]
-            twin = earlier.setdefault(key, op)
-            if twin is not op and twin.parent is not None:
-                return self._replace(op, twin.outputs)
-            earlier[key] = op
+            key = op.kind, op.inputs, attrs_key(op.attrs), *[v._type for v in op.outputs]
+            if (twin := self.earlier.setdefault(key, op)) is not op:
+                if twin.parent is not None:
+                    return self._replace(op, twin.outputs)
+                self.earlier[key] = op
         return None
 
     def _try(self, rule: Rule, op: TensorOp) -> Sequence[Value] | None:
-        match = None
-        if self.explained and rule in self.explained:
-            match = Match(op, rule.quantized, explain=True)
-        elif rule.needs is not None and rule.needs.isdisjoint([v.kind for v in op.inputs]):
+        match = Match(op, rule.quantized, explain=True) if rule in self.explained else None
+        if match and not rule.quantized and computes_on_integers(op):
             return None
-        if rule.pattern is None and not rule.quantized and computes_on_integers(op):
-            return None
-        self.move_to(op)
         for arguments in rule.arguments(op, match):
             try:
                 replacement = rule.body(*arguments)

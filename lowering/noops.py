@@ -19,10 +19,18 @@ for _kind in [kind for kind in KINDS.values() if kind.changes_nothing]:
     NOOPS.rule(_kind, name=f"remove-noop-{_kind.name.partition('.')[2].replace('_', '-')}")(_remove)
 
 
-@NOOPS.rule(x + 0, x - 0, x * 1, x / 1, x**1)
-def remove_neutral_operand(x: Value, op: TensorOp) -> Value:
+_NEUTRAL = {nn.add: 0, nn.sub: 0, nn.mul: 1, nn.div: 1, nn.pow: 1}
+
+
+@NOOPS.rule(*_NEUTRAL)
+def remove_neutral_operand(op: TensorOp) -> Value | None:
     """x + 0, x * 1 and their like."""
-    return nn.broadcast(x, shape=op.output.shape)
+    a, b = op.inputs
+    if b.scalar == _NEUTRAL[op.kind]:
+        return nn.broadcast(a, shape=op.output.shape)
+    if op.kind.commutative and a.scalar == _NEUTRAL[op.kind]:
+        return nn.broadcast(b, shape=op.output.shape)
+    return None
 
 
 @NOOPS.rule(quant.storage_cast(shared(quant.storage_cast(x))))

@@ -1,7 +1,7 @@
 """Writing rules: a pattern, guards with reasons, and the ops that replace the match."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -55,22 +55,30 @@ class Rule:
     def __repr__(self) -> str:
         return f"<rule {self.name}>"
 
-    def arguments(self, op: TensorOp, match: Match | None = None) -> Iterator[list[Any]]:
+    @cached_property
+    def _readers(self) -> dict[OpKind, list[Callable[[TensorOp], Any]]]:
+        return {kind: [_reader(kind, name) for name in self.parameters] for kind in self.kinds}
+
+    def arguments(self, op: TensorOp, match: Match | None = None) -> Iterable[list[Any]]:
         """The body's arguments for each way in which the rule fits `op`."""
         if self.pattern is None:
-            solutions: Iterable[dict[str, Any]] = (_parts(op),)
-        else:
-            solutions = (match or Match(op, self.quantized)).solutions(self.pattern)
-        for found in solutions:
-            yield [op if name == "op" else found.get(name) for name in self.parameters]
+            return ([read(op) for read in self._readers[op.kind]],)
+        return (
+            [op if name == "op" else found.get(name) for name in self.parameters]
+            for found in (match or Match(op, self.quantized)).solutions(self.pattern)
+        )
 
 
-def _parts(op: TensorOp) -> dict[str, Any]:
-    names = op.kind.operand_names
-    parts: dict[str, Any] = {**dict(zip(names, op.inputs)), **op.attrs}
-    if op.kind.is_variadic:
-        parts[names[-1]] = tuple(op.inputs)[len(names) - 1 :]
-    return parts
+def _reader(kind: OpKind, name: str) -> Callable[[TensorOp], Any]:
+    """How to get the operand or attribute `name` from an op of `kind`. It is None if absent."""
+    if name == "op":
+        return lambda op: op
+    if name not in kind.operand_names:
+        return lambda op: op.attrs.get(name)
+    index = kind.operand_names.index(name)
+    if kind.is_variadic and name == kind.operand_names[-1]:
+        return lambda op: tuple(op.inputs)[index:]
+    return lambda op: op.inputs[index] if index < len(op.inputs) else None
 
 
 def rule(
