@@ -8,8 +8,8 @@ import numpy as np
 from fxdsl.cli.eager import run_eagerly
 from fxdsl.cli.models import Model
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.function import all_ops
-from fxdsl.dialects.interpreter import interpret
+from fxdsl.dialects.function import all_ops, methods
+from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.types import F64, FLOATS, HALVES, Array
 from fxdsl.driver.artifact import Artifact
 from fxdsl.workbench.numerics import decibels
@@ -18,21 +18,26 @@ FLOAT32_DECIBELS, FLOAT16_DECIBELS, QUANTIZED_DECIBELS = 60, 30, 10
 
 
 def check(model: Model, artifact: Artifact) -> None:
-    """Prints how close each output is, and refuses if one is not close enough."""
-    if model.program is None:
-        judge, expected = "the interpreter", interpret(model.module, *model.inputs)
-    else:
-        convention = artifact.conventions[model.function.name]
-        judge, expected = "PyTorch", run_eagerly(model.program, convention, model.inputs)
-    least, wrong = _least_decibels(model, artifact), []
-    for index, pair in enumerate(zip(expected, artifact.run_arrays(model.inputs), strict=True)):
-        passed, verdict = _judge(*pair, least)
-        print(f"output {index}: {verdict}", file=sys.stderr)
-        wrong += [] if passed else [str(index)]
+    """Prints how close each output of each method is, and refuses if one is not close enough."""
+    least, wrong, functions = _least_decibels(model, artifact), [], methods(model.module)
+    for function in functions:
+        inputs = model.inputs if function is functions[0] else model.default_inputs(function)
+        if model.program is None:
+            expected = Interpreter(model.module).run(inputs, function.name)
+        else:
+            expected = run_eagerly(model.program, artifact.conventions[function.name], inputs)
+        artifact.reset()
+        actual = artifact.run_arrays(inputs, function.name)
+        for index, pair in enumerate(zip(expected, actual, strict=True)):
+            passed, verdict = _judge(*pair, least)
+            label = f"output {index}" + (f" of {function.name}" if functions[1:] else "")
+            print(f"{label}: {verdict}", file=sys.stderr)
+            wrong += [] if passed else [label]
+    judge = "the interpreter" if model.program is None else "PyTorch"
     if wrong:
         raise CompileError(
-            f"output {', '.join(wrong)} on {artifact.target.name} differs from {judge}, so "
-            "nothing was written. `fxdsl compare` finds the first layer that diverges."
+            f"{artifact.target.name} differs from {judge} in {', '.join(wrong)}, so nothing was "
+            "written. `fxdsl compare` finds the first layer that diverges."
         )
     print(f"{artifact.target.name} matches {judge}", file=sys.stderr)
 

@@ -28,7 +28,7 @@ def make_parser() -> Parser:
             default=[],
             type=_size,
             metavar="NAME=N",
-            help="the size of a dynamic dimension",
+            help="the size of a dynamic dimension, such as x_dim0=4; N,M gives a method for each",
         )
         extensions.add_load_option(added)
         return added
@@ -126,11 +126,11 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _size(text: str) -> tuple[str, int]:
+def _size(text: str) -> tuple[str, list[int]]:
     name, value = _assignment(text)
-    if not value.isdecimal():
-        raise argparse.ArgumentTypeError(f"the size of {name} must be a whole number")
-    return name, int(value)
+    if not all(word.strip().isdecimal() for word in value.split(",")):
+        raise argparse.ArgumentTypeError(f"the size of {name} must be a whole number, or several")
+    return name, list(map(int, value.split(",")))
 
 
 class _Version(argparse.Action):

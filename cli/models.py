@@ -14,9 +14,12 @@ from fxdsl.cli.command import Arguments
 from fxdsl.cli.streams import quoting, read_ir
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import check_writable, file_errors, is_stream
-from fxdsl.dialects.function import Function, function_named
+from fxdsl.dialects.function import Function, function_named, methods
+from fxdsl.dialects.interpreter import check_inputs
+from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import Array
 from fxdsl.lowering.passes import paused_garbage_collection
+from fxdsl.workbench.inputs import given_or_seeded
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -34,7 +37,7 @@ class Model:
         return None if isinstance(self.given, ModuleOp) else self.given
 
     @property
-    def sizes(self) -> dict[str, int] | None:
+    def sizes(self) -> dict[str, list[int]] | None:
         return dict(self.arguments.size) or None
 
     @cached_property
@@ -53,36 +56,40 @@ class Model:
     def arrays_in(self, paths: Sequence[str]) -> list[Array]:
         names = [value.name_hint or "" for value in self.function.inputs]
         if self.program is not None:
-            names = [
-                name for name in self.program.graph_signature.user_inputs if isinstance(name, str)
-            ]
+            named = self.program.graph_signature.user_inputs
+            names = [name for name in named if isinstance(name, str)]
         return in_order(read_arrays(paths), names)
 
     @cached_property
-    def calibration(self) -> list[tuple[Array, ...]] | None:
+    def calibration(self) -> dict[str, list[tuple[Array, ...]]] | None:
+        """The samples for each method."""
         if not (paths := getattr(self.arguments, "calibration", None)):
             return None
-        return samples(self.arrays_in(paths), [value.type for value in self.function.inputs])
+        require_static(self.module)
+        arrays = self.arrays_in(paths)
+        return {f.name: samples(arrays, [v.type for v in f.inputs]) for f in methods(self.module)}
 
     @cached_property
     def inputs(self) -> list[Array]:
-        """Those of `--inputs`, a calibration sample, the export's examples, or else seeded ones."""
-        from fxdsl.workbench.inputs import given_or_seeded
+        """For `function`: those of `--inputs`, or else `default_inputs`."""
+        require_static(self.module)
+        if not self.arguments.inputs:
+            return self.default_inputs(self.function)
+        arrays = self.arrays_in(self.arguments.inputs)
+        check_inputs(arrays, [value.type for value in self.function.inputs])
+        return arrays
 
-        if self.arguments.inputs:
-            arrays = self.arrays_in(self.arguments.inputs)
-        else:
-            arrays = self.calibration[0] if self.calibration else self._examples()
-        return given_or_seeded(self.function, arrays, self.arguments.seed)
+    def default_inputs(self, function: Function) -> list[Array]:
+        """A calibration sample, or the export's examples if they fit, or else seeded values."""
+        if self.calibration:
+            return given_or_seeded(function, self.calibration[function.name][0])
+        if self.program is not None:
+            from fxdsl.cli.eager import example_arrays
 
-    def _examples(self) -> list[Array] | None:
-        if self.program is None:
-            return None
-        from fxdsl.cli.eager import example_arrays
-
-        arrays = example_arrays(self.program)
-        fits = [a.shape for a in arrays] == [value.shape for value in self.function.inputs]
-        return arrays if fits else None
+            arrays = example_arrays(self.program)
+            if [array.shape for array in arrays] == [value.shape for value in function.inputs]:
+                return arrays
+        return given_or_seeded(function, None, self.arguments.seed)
 
     @property
     def quantization(self) -> dict[str, Any]:
@@ -102,6 +109,8 @@ def opened_model(arguments: Arguments) -> Iterator[Model]:
             program = as_program(path, None)
         yield Model(program, arguments)
         return
+    if arguments.size:
+        raise CompileError("--size is for a .pt2 file: give it to the `fxdsl import` of this IR")
     [source] = read_ir(path)
     with quoting(source):
         with paused_garbage_collection():

@@ -19,7 +19,7 @@ def read_ir(path: str, split: bool = False) -> list[storage.Source]:
         return storage.read_file(path, split)
     if sys.stdin.isatty():
         raise CompileError("there is no input: name a file, or pipe IR to this command")
-    return list(storage.read_sources(sys.stdin.buffer, "<stdin>", split=split))
+    return storage.read_sources(sys.stdin.buffer, "<stdin>", split=split)
 
 
 def write_ir(module: ModuleOp, path: str, weights: bool = True, locations: bool = True) -> None:

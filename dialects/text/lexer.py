@@ -1,7 +1,9 @@
 """xDSL's lexer, with names in any script, strings in linear time and a limit on nesting."""
 
 import re
+from typing import cast
 
+from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Position
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
@@ -30,8 +32,21 @@ class Lexer(MLIRLexer):
                 raise ParseError(token.span, f"brackets nest more than {MAX_NESTING} deep")
         return token
 
+    def skip(self, token: MLIRToken) -> None:
+        """Takes back `token`, whose text was read whole with the bracket that closes it."""
+        self._depth -= _NESTING.get(token.kind, 0)
+
     def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
         # xDSL takes an escaped character outside ASCII for a sign of binary data.
         token = super()._lex_string_literal(start_pos)
         token.kind = MLIRTokenKind.STRING_LIT
         return token
+
+
+def match_text(parser: AttrParser, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    """Reads what `pattern` matches at the parser's place in one step, and not token by token."""
+    lexer = cast(Lexer, parser.lexer)
+    if (match := pattern.match(lexer.input.content, parser.pos)) is not None:
+        lexer.skip(parser._current_token)
+        parser._resume_from(match.end())
+    return match

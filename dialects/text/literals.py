@@ -11,11 +11,14 @@ from xdsl.parser import AttrParser
 
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, Location
+from fxdsl.dialects.symbols import parse_dim
+from fxdsl.dialects.text.lexer import match_text
 from fxdsl.dialects.text.types import format_float, nest
 from fxdsl.dialects.types import BOOL, DTYPE_NAMES, DTYPES, FLOATS, Array, DType, Shape
 
 _WORDS: dict[str, Any] = {"true": True, "false": False, "inf": math.inf, "nan": math.nan, **DTYPES}
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f-\xa0\u2028\u2029\ufeff\ud800-\udfff]|(?<=/)/')
+_DIMENSION = re.compile(r"\{([^{}]*)\}")
 _ELEMENT = re.compile(r"[^\s,\[\]]+")
 
 
@@ -87,6 +90,8 @@ def parse_attrs(parser: AttrParser) -> dict[str, Any]:
 def _parse_scalar(parser: AttrParser) -> Any:
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
+    if (formula := match_text(parser, _DIMENSION)) is not None:
+        return parse_dim(formula[1])
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     start = parser.pos
     if (word := parser.parse_optional_identifier()) is None:

@@ -22,7 +22,7 @@ from fxdsl.dialects.errors import CompileError, InvalidOp, Location, check, unkn
 from fxdsl.dialects.function import Function, all_ops, verify
 from fxdsl.dialects.ir import KINDS, Attrs, LocationAttr, TensorOp, location_of
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.text.lexer import Lexer
+from fxdsl.dialects.text.lexer import Lexer, match_text
 from fxdsl.dialects.text.literals import parse_attrs, parse_dense
 from fxdsl.dialects.text.types import TYPE, parse_type
 from fxdsl.dialects.types import Array, TensorType, tensor
@@ -130,13 +130,13 @@ class ModuleParser(Parser):
             if self.text.startswith("(", start):
                 return super().parse_optional_type()
             return i64 if self.parse_optional_keyword("i64") else None  # of an integer attribute
-        if (match := self._match(TYPE)) is None:
+        if (match := match_text(self, TYPE)) is None:
             self.raise_error("expected a type such as tensor<2x3xf32>")
         with self._errors_at(start):
             return parse_type(match[0])
 
     def parse_optional_location(self) -> Any:
-        if (match := self._match(_PLAIN_LOCATION)) is not None:
+        if (match := match_text(self, _PLAIN_LOCATION)) is not None:
             module, file, line, column = match.groups()
             return LocationAttr(Location(file, int(line), int(column), module))
         parsed, module = super().parse_optional_location(), ""
@@ -170,7 +170,7 @@ class ModuleParser(Parser):
 
     def _parse_optional_data(self) -> Callable[[TensorType], Constant] | None:
         """Parses `dense<...>` or `weights<"name">`, which can be read once their type is known."""
-        if (match := self._match(_DENSE)) is not None:
+        if (match := match_text(self, _DENSE)) is not None:
             return lambda type_: Constant(parse_dense(match[1], type_.shape, type_.storage))
         if self.parse_optional_keyword("weights") is None:
             return None
@@ -190,11 +190,6 @@ class ModuleParser(Parser):
         if array is None or not _fills(array, type_):
             raise CompileError(f"the weights have no {type_} called '{name}': are they this IR's?")
         return Constant(np.broadcast_to(array, type_.shape), name)
-
-    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if (match := pattern.match(self.text, self.pos)) is not None:
-            self._resume_from(match.end())
-        return match
 
     @contextmanager
     def _errors_at(self, position: int) -> Iterator[None]:

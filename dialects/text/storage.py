@@ -10,7 +10,7 @@ import mmap
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain
@@ -38,8 +38,8 @@ _HEADER = re.compile(
     re.MULTILINE,
 )
 _NAMED = re.compile(r"^[^/\n]*weights<", re.M)
-_SEPARATOR = re.compile(rb"\s*// -{5,}\s*")
-_DATA, _BYTES_PER_LINE = b"//= ", 1 << 16
+_SEPARATOR = re.compile(r"\s*// -{5,}\s*")
+_DATA, _BYTES_PER_LINE = "//= ", 1 << 16
 
 
 @dataclass(frozen=True)
@@ -110,35 +110,35 @@ def _decode(data: object, name: str, checksum: str | None = None) -> Mapping[str
 
 
 def read_sources(
-    lines: Iterable[bytes], name: str, path: Path | None = None, split: bool = False
-) -> Iterator[Source]:
-    """The module in a binary stream or, with `split`, those between its `// -----` lines."""
-    text, attached, first_line = io.BytesIO(), bytearray(), 1
-    for number, line in enumerate(chain(lines, [None]), 1):
-        if line is None or (split and _SEPARATOR.fullmatch(line)):
-            yield Source(_as_text(text, name), name, path, first_line, attached)
-            text, attached, first_line = io.BytesIO(), bytearray(), number + 1
-        elif line.startswith(_DATA):
-            try:
-                attached += binascii.a2b_hex(line[len(_DATA) :].rstrip())
-            except binascii.Error:
-                message = "the data after the IR is cut short or damaged"
-                raise CompileError(message, Location(name, number)) from None
-        else:
-            text.write(line)
-
-
-def _as_text(data: io.BytesIO, name: str) -> str:
-    data.seek(0)
+    stream: BinaryIO, name: str, path: Path | None = None, split: bool = False
+) -> list[Source]:
+    """The module in a stream or, with `split`, those between its `// -----` lines."""
+    sources, text, attached, first_line = [], [], bytearray(), 1
     try:
-        return io.TextIOWrapper(data, "utf-8-sig").read()
+        with io.TextIOWrapper(stream, "utf-8-sig") as lines:
+            for number, line in enumerate(chain(lines, [None]), 1):
+                if line is None or (split and _SEPARATOR.fullmatch(line)):
+                    sources.append(Source("".join(text), name, path, first_line, attached))
+                    text, attached, first_line = [], bytearray(), number + 1
+                elif line.startswith(_DATA):
+                    attached += _from_hexadecimal(line[len(_DATA) :], Location(name, number))
+                else:
+                    text.append(line)
     except UnicodeDecodeError:
         raise CompileError(f"{name} is not IR: expected text in UTF-8") from None
+    return sources
+
+
+def _from_hexadecimal(digits: str, place: Location) -> bytes:
+    try:
+        return binascii.a2b_hex(digits.strip())
+    except ValueError:
+        raise CompileError("the data after the IR is cut short or damaged", place) from None
 
 
 def read_file(path: PathLike, split: bool = False) -> list[Source]:
     with file_errors("read", path), open(path, "rb") as file:
-        return list(read_sources(file, str(path), Path(path), split))
+        return read_sources(file, str(path), Path(path), split)
 
 
 def load_module(path: PathLike) -> ModuleOp:
@@ -203,4 +203,4 @@ def write_stream(
             for start in range(0, len(data), _BYTES_PER_LINE):
                 # In upper case, no op's name can be found in it.
                 digits = binascii.b2a_hex(data[start : start + _BYTES_PER_LINE]).upper()
-                stream.write(b"".join((_DATA, digits, b"\n")))
+                stream.write(b"".join((_DATA.encode(), digits, b"\n")))

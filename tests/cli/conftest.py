@@ -1,4 +1,5 @@
 import io
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Outcome(NamedTuple):
     def is_refused(self, *phrases):
         """One message, with no traceback."""
         assert self.status != 0
-        assert self.err.count("error: ") == 1, self.err
+        assert len(re.findall(r"(?m)(^|: )error: ", self.err)) == 1, self.err
         assert "Traceback" not in self.err and "internal error" not in self.err, self.err
         for phrase in phrases:
             assert phrase in self.err

@@ -87,7 +87,7 @@ def test_a_failed_check_writes_nothing(run, expected):
     Path("wrong.py").write_text(WRONG_RULE)
     Path("m.tosa").write_text("before")
     command = "fxdsl compile m.pt2 -t tosa -o m.tosa --check --load wrong.py"
-    run(command).is_refused("output 0 on tosa differs from PyTorch")
+    run(command).is_refused("tosa differs from PyTorch in output 0")
     assert Path("m.tosa").read_text() == "before"
     run(command, "--min-snr=-20").succeeds()
 
@@ -108,9 +108,14 @@ def test_check_follows_state_written_inputs_and_keywords(run):
 def test_sizes(run):
     batch = torch.export.Dim("batch", max=16)
     save("d.pt2", torch.nn.Linear(4, 2), torch.randn(3, 4), dynamic_shapes=[{0: batch}])
-    run("fxdsl compile d.pt2 -t tosa -o d.tosa --size batch=5 --check").succeeds()
+    run("fxdsl compile d.pt2 -t tosa -o d.tosa --size input_dim0=5 --check").succeeds()
     assert "tensor<5x2xf32>" in run("fxdsl run d.tosa").succeeds().out
-    run("fxdsl compile d.pt2 -t tosa -o d.tosa --size bach=5").is_refused("batch")
+    run("fxdsl compile d.pt2 -t tosa -o d.tosa --size batch=5").is_refused("input_dim0")
+    run("fxdsl compile d.pt2 -t tosa -o d.tosa --check").is_refused("--size input_dim0=N")
+    several = run("fxdsl compile d.pt2 -t tosa -o d.tosa --size input_dim0=2,3 --check").succeeds()
+    assert "output 0 of forward_input_dim03" in several.err
+    assert "tensor<3x2xf32>" in run("fxdsl run d.tosa --method forward_input_dim03").succeeds().out
+    assert "{input_dim0}x4" in run("fxdsl-opt", stdin=run("fxdsl import d.pt2").out).succeeds().out
 
 
 @pytest.mark.parametrize("combine", [np.stack, np.concatenate])

@@ -61,8 +61,9 @@ def test_the_safetensors_package_reads_our_weights(saved):
 
 
 @pytest.mark.parametrize("name", ["version1.mlir", "version1-piped.mlir"])
-def test_crlf_and_a_byte_order_mark(saved, name):
-    saved.write_bytes(b"\xef\xbb\xbf" + (SAMPLES / name).read_bytes().replace(b"\n", b"\r\n"))
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r", b"  \n"])
+def test_line_endings_and_a_byte_order_mark(saved, name, ending):
+    saved.write_bytes(b"\xef\xbb\xbf" + (SAMPLES / name).read_bytes().replace(b"\n", ending))
     assert_is_the_sample(load_module(saved))
 
 

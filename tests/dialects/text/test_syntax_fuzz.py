@@ -75,3 +75,8 @@ def test_the_nesting_limit():
         parse_module(nested(MAX_NESTING))
     with pytest.raises(CompileError, match=f"nest more than {MAX_NESTING} deep"):
         parse_module(nested(MAX_NESTING + 1))
+
+
+def test_brackets_side_by_side_do_not_count_as_nested():
+    op = 'nn.reshape %x {shape = [{n}]} : tensor<{n}xf32> loc("a"("b":1:1))\n'
+    assert parses(f"func.func @f(%x: tensor<{{n}}xf32>) {{\n{op * 2 * MAX_NESTING}func.return }}")

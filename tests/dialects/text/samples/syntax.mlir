@@ -29,3 +29,8 @@ func.func @control(%flag: tensor<i1>) -> tensor<f32> {
   nn.write_state %1 {name = "sum"}
   func.return %1 : tensor<f32>
 }
+// -----
+func.func @symbolic(%x: tensor<{batch}x4xf32>) -> tensor<{2*batch}x2xf32> {
+  %0 = nn.reshape %x {shape = [{2*batch}, 2]} : tensor<{2*batch}x2xf32>
+  func.return %0 : tensor<{2*batch}x2xf32>
+}
