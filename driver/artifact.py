@@ -8,11 +8,11 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, unknown_name
+from fxdsl.dialects.files import write_atomically
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.types import Array
 from fxdsl.driver.boundary import from_target, to_target
 from fxdsl.driver.calling import Convention
-from fxdsl.dialects.files import write_atomically
 from fxdsl.driver.report import Report, describe
 from fxdsl.targets.base import Binary, Runner, Target
 
@@ -45,15 +45,16 @@ class Artifact:
     def run(self, *args: Any, method: str | None = None, **kwargs: Any) -> Any:
         """Runs on the vendor's tool, with tensors as the model takes and returns them.
 
-        Mutable buffers keep their values from call to call, until `reset`.
+        By default, that is the first method whose input shapes these are. Mutable buffers keep
+        their values from call to call, until `reset`.
         """
-        convention = self.conventions[self._method(method)]
-        inputs = convention.flatten(args, kwargs)
-        return convention.finish(inputs, self.run_arrays(inputs, method))
+        inputs = self.conventions[self._method(method)].flatten(args, kwargs)
+        method = self._method(method, inputs)
+        return self.conventions[method].finish(inputs, self.run_arrays(inputs, method))
 
     def run_arrays(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
         """Like `run` on flat arrays. The new values of written inputs lead the outputs."""
-        name = self._method(method)
+        name = self._method(method, inputs)
         convention, lowered = self.conventions[name], function_named(self.module, name)
         carried = to_target(inputs, convention.input_types, [v.type for v in lowered.inputs])
         self._runner = self._runner or self.binary.load()
@@ -68,10 +69,14 @@ class Artifact:
         """Op counts, memory, each method's inputs and outputs, and the vendor's cost figures."""
         return Report(target=self.target.name, **describe(self.module), **self.binary.figures())
 
-    def _method(self, name: str | None) -> str:
-        if name is not None and name not in self.conventions:
+    def _method(self, name: str | None, inputs: Sequence[Array] = ()) -> str:
+        if name is None:
+            shapes = [array.shape for array in inputs]
+            fitting = (n for n, c in self.conventions.items() if c.input_shapes == shapes)
+            return next(fitting, next(iter(self.conventions)))
+        if name not in self.conventions:
             raise unknown_name("method", name, self.conventions)
-        return name or next(iter(self.conventions))
+        return name
 
 
 def checked_suffix(path: Path, target: Target) -> str:

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
-from fxdsl.dialects.types import Array, TensorType
+from fxdsl.dialects.types import Array, Shape, TensorType
 from fxdsl.frontend.tensors import to_numpy, to_torch
 
 
@@ -43,6 +43,10 @@ class Convention:
             _fixed([s.arg for s in signature.output_specs if s.kind == OutputKind.USER_OUTPUT]),
             output_tree,
         )
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [type_.shape for type_ in self.input_types]
 
     def _leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """A call's arguments in export's order: dicts go by their keys, not by their own order."""

@@ -7,12 +7,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import methods, verify
+from fxdsl.dialects.symbols import require_static
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.calibration import quantizer_for
 from fxdsl.driver.calling import Convention
 from fxdsl.driver.pipeline import Pipeline, Rules, passes_for
 from fxdsl.driver.registry import find_target
-from fxdsl.frontend.importer import import_program
+from fxdsl.frontend.importer import import_program, specializations
 from fxdsl.frontend.programs import as_program
 from fxdsl.lowering.passes import paused_garbage_collection, run_passes
 from fxdsl.targets.base import Target
@@ -27,7 +28,7 @@ def compile(
     calibration: Iterable[Any] | Mapping[str, Iterable[Any]] | None = None,
     fallback: bool = False,
     precision: Mapping[str, str] | None = None,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[str, int | Sequence[int]] | None = None,
     rules: Sequence[Rules] = (),
     passes: Pipeline = (),
 ) -> Artifact:
@@ -42,7 +43,7 @@ def compile(
         calibration: The input tuples from which `quantize` takes its ranges.
         fallback: Run what the target lacks on ExecuTorch's CPU kernels.
         precision: Another scheme, or "float", for the modules whose paths match each pattern.
-        sizes: The size to compile for, by the name of each dynamic dimension.
+        sizes: The size or sizes to compile for, by the name of each dynamic dimension.
         rules: Rewrites that join the built-in ones in `canonicalize`.
         passes: Passes to run after `canonicalize`.
     """
@@ -52,7 +53,11 @@ def compile(
     programs = {} if isinstance(model, ModuleOp) else _programs(model, example_inputs)
     with paused_garbage_collection():
         module = import_program(programs, sizes) if programs else _checked_copy(model)
-        conventions = {f.name: Convention.of(f, programs.get(f.name)) for f in methods(module)}
+        require_static(module)
+        sources = (
+            {n: p for n, (p, _) in specializations(programs, sizes).items()} if programs else {}
+        )
+        conventions = {f.name: Convention.of(f, sources.get(f.name)) for f in methods(module)}
         quantizer = None
         if quantize is not None:
             quantizer = quantizer_for(quantize, calibration, conventions, device, precision or {})

@@ -11,6 +11,7 @@ from fxdsl.dialects.constants import LARGE, Constant, compact
 from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.symbols import require_static
 from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.engine import apply_rules
@@ -56,6 +57,8 @@ def refusal_reason(rules: RuleSet, op: TensorOp) -> str | None:
 def decompose_for(module: ModuleOp, rules: RuleSet) -> None:
     """Decomposes each op that a target's `rules` refuse, until they take it or nothing is left."""
 
+    require_static(module)
+
     def is_refused(op: TensorOp) -> bool:
         return refusal_reason(rules, op) is not None
 
@@ -79,6 +82,7 @@ def lower(module: ModuleOp, rules: RuleSet, target: str) -> None:
     A rule may build `nn` ops. Views and constants go last, so that the reshapes and transposes
     around target ops first merge, cancel and fold like any others.
     """
+    require_static(module)
     everything = rules + DECOMPOSITIONS
     early = CLEANUP + everything
     for kind in early.by_kind:

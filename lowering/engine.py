@@ -13,6 +13,7 @@ from fxdsl.dialects.errors import CompileError, InvalidOp
 from fxdsl.dialects.function import Function, functions
 from fxdsl.dialects.ir import TensorOp, Value, attrs_key
 from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.symbols import UnknownSize
 from fxdsl.dialects.types import TensorType
 from fxdsl.lowering.matching import Match, computes_on_integers
 from fxdsl.lowering.observers import active_observers
@@ -117,7 +118,7 @@ class _Rewriter(Builder):
         for arguments in rule.arguments(op, match):
             try:
                 replacement = rule.body(*arguments)
-            except NoMatch as refusal:
+            except (NoMatch, UnknownSize) as refusal:
                 replacement = None
                 if match is not None:
                     match.fail(str(refusal), op, extra_progress=3)

@@ -132,6 +132,17 @@ class RuleSet:
     def __add__(self, other: "Rule | RuleSet | RewritePattern") -> "RuleSet":
         return RuleSet.of(self.name, self, other, doc=self.doc)
 
+    def guarded(self, applies: Callable[[TensorOp], bool]) -> "RuleSet":
+        """These rules behind one more guard, which may also refuse with a reason."""
+
+        def guard(rule: Rule) -> Rule:
+            result = Rule(rule.name, rule.patterns, rule.body, rule.quantized)
+            result.parameters = ("op", *rule.parameters)
+            result.body = lambda op, *arguments: rule.body(*arguments) if applies(op) else None
+            return result
+
+        return RuleSet.of(self.name, *map(guard, self.rules), doc=self.doc)
+
     @cached_property
     def by_kind(self) -> dict[OpKind, list[Rule]]:
         index: dict[OpKind, list[Rule]] = {}
