@@ -59,7 +59,8 @@ def _trace(
         filled = [next(given) if isinstance(leaf, TensorType) else leaf for leaf in leaves]
         args, kwargs = pytree.tree_unflatten(filled, structure)
         with torch.autocast("cpu", autocast, enabled=autocast is not None):
-            return _decomposition(op)(*args, **kwargs)  # pyright: ignore[reportOptionalCall]
+            result = _decomposition(op)(*args, **kwargs)  # pyright: ignore[reportOptionalCall]
+        return list(result) if isinstance(result, tuple) else result
 
     types = [leaf for leaf in leaves if isinstance(leaf, TensorType)]
     try:

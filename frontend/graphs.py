@@ -68,13 +68,15 @@ class GraphImporter:
         for step in graph.steps:
             args = map_arg(step.args, value_of)
             kwargs = map_arg(step.kwargs, value_of) if step.kwargs else step.kwargs
-            run = self._run if self._expanding else self._run_or_record
+            run = self._run_inner if self._expanding else self._run_or_record
             values[original.get(step.node, step.node)] = run(step, args, kwargs)
         return map_arg(graph.outputs, value_of)
 
     def _run_or_record(self, step: Step, args: Any, kwargs: Any) -> Any:
         location = self.locate(step.node)
         try:
+            for node in step.inputs if self.refusals else ():
+                self.sizes.type_of(node.meta.get("val"))  # or else its stand-in is not like it
             return self._run(step, args, kwargs)
         except CompileError as error:
             reason = error.message
@@ -82,6 +84,14 @@ class GraphImporter:
             reason = f"its entry cannot take these arguments ({first_line(error)})"
         self.refusals[step.node] = Refusal(_describe(step), reason, location)
         return _stand_in(step.node.meta.get("val"), self.sizes)
+
+    def _run_inner(self, step: Step, args: Any, kwargs: Any) -> Any:
+        try:
+            return self._run(step, args, kwargs)
+        except CompileError as error:
+            if error.message != _NO_ENTRY:
+                raise
+            raise CompileError(f"it comes down to {step.op}, which has no entry") from None
 
     def _run(self, step: Step, args: Any, kwargs: Any) -> Any:
         op, example = step.op, step.node.meta.get("val")

@@ -100,9 +100,14 @@ class Method:
         return weights[name] if name in weights else self.program.constants.get(name)
 
 
+def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
+    """At inference it is its operand. PyTorch would make it a copy, and lose writes to it."""
+    return torch.native_dropout(x, p, train)[0] if train and p else x
+
+
 def _functionalized(program: ExportedProgram) -> ExportedProgram:
     try:
-        return program.run_decompositions({})
+        return program.run_decompositions({torch.ops.aten.dropout.default: _dropout})
     except Exception as error:  # tracing runs the user's own ops
         reason = first_line(error)
         raise CompileError(f"PyTorch cannot remove the model's in-place ops: {reason}") from error

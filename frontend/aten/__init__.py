@@ -9,6 +9,7 @@ from fxdsl.frontend.aten import (  # noqa: F401
     movement,
     ordering,
     quantized,
+    recurrent,
     reductions,
     resize,
     windows,

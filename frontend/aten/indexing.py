@@ -121,10 +121,18 @@ def as_strided(x: Value, shape: Any, strides: Any, first: Any = None, *, node: N
 def as_strided_scatter(
     x: Value, source: Value, shape: Any, strides: Any, first: Any = None, *, node: Node
 ) -> Value:
-    indices = _strided(node, shape, strides, first).ravel()
+    return _put_flat(x, _strided(node, shape, strides, first), source)
+
+
+@imports("diagonal_scatter")
+def diagonal_scatter(x: Value, source: Value, *diagonal: int) -> Value:
+    return _put_flat(x, np.arange(x.size).reshape(x.shape).diagonal(*diagonal), source)
+
+
+def _put_flat(x: Value, indices: Array, source: Value) -> Value:
     refuse_unless(np.unique(indices).size == indices.size, "it writes an element twice")
-    source = reshape(cast(source, x.dtype), [source.size])
-    return reshape(nn.scatter(reshape(x, [x.size]), nn.const(indices), source, axis=0), x.shape)
+    flat, source = reshape(x, [x.size]), reshape(cast(source, x.dtype), [source.size])
+    return reshape(nn.scatter(flat, nn.const(indices.ravel()), source, axis=0), x.shape)
 
 
 @imports("embedding")

@@ -46,6 +46,22 @@ def addmm(bias: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1,
     return product if beta == 0 else nn.add(product, scaled(bias, beta, out))
 
 
+@imports("addbmm")
+def addbmm(bias: Value, a: Value, b: Value, *, out: TensorType, **factors: float) -> Value:
+    inner = b.shape[0] * b.shape[1]
+    a, b = reshape(move_axis(a, 0, 1), (a.shape[1], inner)), reshape(b, (inner, b.shape[2]))
+    return addmm(bias, a, b, out=out, **factors)
+
+
+@imports("bilinear")
+def bilinear(a: Value, b: Value, weight: Value, bias: Value | None = None) -> Value:
+    pairs = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-1], 1, b.shape[-1]))
+    count = a.shape[-1] * b.shape[-1]
+    return linear(
+        reshape(pairs, (*a.shape[:-1], count)), reshape(weight, (weight.shape[0], count)), bias
+    )
+
+
 @imports("linear")
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Any:
     is_plain = weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1])

@@ -8,7 +8,7 @@ from typing import Any
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import TensorType
-from fxdsl.frontend.operands import axis_of, broadcast, cast, narrow, reshape
+from fxdsl.frontend.operands import axis_of, broadcast, cast, move_axis, narrow, reshape
 from fxdsl.frontend.table import imports
 
 
@@ -39,6 +39,10 @@ def permute(x: Value, dims: Sequence[int]) -> Value:
 def swap_axes(x: Value, first: int, second: int) -> Value:
     first, second = axis_of(x, first), axis_of(x, second)
     return permute(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.rank)])
+
+
+imports("mT mH adjoint")(lambda x: swap_axes(x, -2, -1))
+imports("movedim.int moveaxis.int")(lambda x, *axes: move_axis(x, *axes) if x.rank else x)
 
 
 @imports("t numpy_T")
@@ -147,6 +151,8 @@ imports("replication_pad1d replication_pad2d replication_pad3d")(partial(pad, mo
 def diff(
     x: Value, n: int = 1, dim: int = -1, first: Any = None, last: Any = None, *, out: Any
 ) -> Any:
+    if n == 0:
+        return x
     x = cat([part for part in (first, x, last) if part is not None], dim, out=out)
     axis = axis_of(x, dim)
     for _ in range(n):

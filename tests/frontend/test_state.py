@@ -1,0 +1,131 @@
+"""In-place ops, mutable buffers, written inputs and several methods."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fxdsl
+from fxdsl.dialects import nn as ops
+from fxdsl.dialects.function import all_ops, function_named, verify
+from fxdsl.dialects.interpreter import Interpreter
+from fxdsl.frontend.mutation import Writes
+from fxdsl.frontend.steps import FlatGraph
+from fxdsl.frontend.tensors import to_numpy
+from tests.support import FORMS, Call, assert_matches, export
+
+X = torch.arange(6.0).reshape(2, 3)
+
+
+def chain(x, state):
+    y = (x + 1).T
+    y.mul_(2).sub_(3).relu_()
+    return y.half().add_(x.T)
+
+
+def view_read_before_the_write(x, state):
+    y = x + 1
+    row = y[0] * 1
+    return y.neg_(), row
+
+
+def buffer_under_no_grad(x, state):
+    old = state.clone()
+    with torch.no_grad():
+        state.add_(x)
+    return old, state * 2
+
+
+def input_written(x, state):
+    x.mul_(state)
+    return x + 1
+
+
+def slice_written(x, state):
+    y = x * 2
+    y[:, 1] = 7
+    return y
+
+
+def view_read_after_the_write(x, state):
+    y = x + 1
+    row = y[0]
+    y.mul_(2)
+    return row
+
+
+def view_of_a_view_after_the_write(x, state):
+    y = x + 1
+    first, second = y.split(1)
+    first.zero_()
+    return y + second
+
+
+def undeclared_view(x, state):
+    y = x + 1
+    torch.einsum("ij->ji", y).add_(1)
+    nn.functional.dropout(y, training=False).mul_(2)
+    return y
+
+
+def part_of_a_buffer_and_an_input(x, state):
+    state[0] += x[1]
+    x[0].zero_()
+    return state + x
+
+
+PLAIN = [chain, view_read_before_the_write, buffer_under_no_grad, input_written]
+ALIASED = [slice_written, view_read_after_the_write, view_of_a_view_after_the_write]
+ALIASED += [undeclared_view, part_of_a_buffer_and_an_input]
+
+
+def check_calls(model, program):
+    """Runs twice beside PyTorch, which changes the buffer that the program was exported with."""
+    module = fxdsl.import_program(program)
+    verify(module)
+    interpreter, written = Interpreter(module), function_named(module).written_inputs
+    for _ in range(2):
+        x = X.clone()
+        expected = copy.deepcopy(model(x))
+        results = interpreter.run([to_numpy(X)])
+        assert_matches(expected, results[len(written) :], 120)
+        np.testing.assert_array_equal(results[0] if written else X, x)
+
+
+@pytest.mark.parametrize("function", PLAIN + ALIASED)
+def test_writes(function):
+    model = Call(function, state=X + 2)
+    program = export(model, [X.clone()])
+    assert Writes(FlatGraph(program.graph_module)).are_plain == (function in PLAIN)
+    check_calls(model, program)
+
+
+@pytest.mark.parametrize("form", FORMS[1:])
+def test_functionalized_writes(form):
+    model = Call(part_of_a_buffer_and_an_input, state=X + 2)
+    check_calls(model, export(model, [X.clone()], form))
+
+
+class Method(nn.Module):
+    def __init__(self, name, shared, function):
+        super().__init__()
+        self.add_module(name, shared)
+        self.name, self.function = name, function
+
+    def forward(self, x):
+        return self.function(getattr(self, self.name), x)
+
+
+def test_methods_share_weights_and_state():
+    shared = nn.Linear(3, 3)
+    shared.register_buffer("total", X.clone())
+    read = Method("one", shared, lambda m, x: m(m.total + x))
+    add = Method("other", shared, lambda m, x: m(m.total.add_(x)))
+    module = fxdsl.import_program({"read": export(read, [X]), "add": export(add, [X])})
+    first, second = (op.inputs[1].constant for op in all_ops(module) if op.kind is ops.linear)
+    assert first is second
+    interpreter = Interpreter(module)
+    for name, model in [("read", read), ("add", add), ("read", read)]:
+        assert_matches(model(X), interpreter.run([to_numpy(X)], name), 120)
