@@ -95,8 +95,8 @@ class Contender:
             figures |= {"ops": sum(ops.values()), "transposes": ops.get("transpose", 0)}
             if traffic := report.get("ddr_bytes"):
                 figures["ddr_bytes"] = traffic["read"] + traffic["write"]
-            if "cycles" in report:
-                figures["cycles"], run = report["cycles"], artifact.run
+            if "vela" in report:
+                figures["cycles"], run = report["vela"]["cycles"], artifact.run
         if run is not None:
             model, inputs = self.case
             expected = model(*inputs)

@@ -1,0 +1,61 @@
+"""Runs every measurement, one process at a time, and writes docs/performance.md from them.
+
+python -m benchmarks.bench [--only PATTERN] [--again]
+
+Results are kept in build/bench.json as they come, so a stopped run goes on where it was.
+"""
+
+import argparse
+import fnmatch
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.page import write_page
+from benchmarks.unseen import UNSEEN
+from benchmarks.zoo import ZOO
+
+RESULTS = Path("build/bench.json")
+# The peers need a quarter of an hour and more to quantize it.
+_FLOAT_ONLY = "smollm_135m"
+
+JOBS = [
+    *(
+        f"measure {model} {flow}"
+        for flow in ("tosa", "qnn", "ethos-u-int8", "qnn-int8")
+        for model in (*ZOO, *UNSEEN)
+        if model != _FLOAT_ONLY or "int8" not in flow
+    ),
+    *(f"scale {name}" for name in ("growth", "memory tosa", "memory qnn", "commands", "billion")),
+]
+
+
+def run(job: str) -> object:
+    module, *arguments = job.split()
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if finished.returncode:
+        sys.exit(f"{job} failed:\n{finished.stderr[-2000:]}")
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="*", help="a pattern such as 'measure llama *'")
+    parser.add_argument("--again", action="store_true", help="measure what has a result, too")
+    options = parser.parse_args()
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    RESULTS.parent.mkdir(exist_ok=True)
+    for job in fnmatch.filter(JOBS, options.only):
+        if options.again or job not in results:
+            results[job] = run(job)
+            print(job, results[job], flush=True)
+            RESULTS.write_text(json.dumps(results, indent=1))
+    write_page(results, Path("docs"))
+
+
+if __name__ == "__main__":
+    main()
