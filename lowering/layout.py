@@ -10,7 +10,7 @@ from fxdsl.dialects.types import Shape, without_ones
 from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.fusion import FUSION, is_fixed
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.lowering.views import keeps_order
+from fxdsl.lowering.views import keeps_order, require_movable
 
 SINKING = RuleSet("sink-transposes", "Moves transposes below the ops that work in any layout.")
 _ELEMENTWISE = [kind for kind in KINDS.values() if kind.elementwise]
@@ -51,6 +51,7 @@ def sink_through_elementwise(op: TensorOp) -> Value | None:
     """Operands that are transposed alike, constant, or vectors."""
     if (perm := _common_perm(op.inputs, op.output.rank)) is None:
         return None
+    require_movable(op)
     return _above(op, perm, *(_undo(operand, perm) for operand in op.inputs))
 
 

@@ -6,7 +6,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
-from fxdsl.dialects.types import BOOL, FLOATS, Shape, finite_range
+from fxdsl.dialects.types import BOOL, FLOATS, I64, Shape, finite_range
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 
 VIEWS = RuleSet("merge-views", "Merges and cancels reshapes, transposes, slices and casts.")
@@ -103,11 +103,17 @@ def merge_casts(x: Value, wide: Value, op: TensorOp) -> Value:
     return rebuild(op, x)
 
 
+def require_movable(op: TensorOp) -> None:
+    """No target moves 64-bit data, so the cast that widens a result for the caller stays last."""
+    require(op.kind is not nn.cast or op.output.dtype != I64, "it is a cast to i64")
+
+
 @VIEWS.rule(*[kind for kind in KINDS.values() if kind.elementwise])
 def broadcast_late(op: TensorOp) -> Value | None:
     """Elementwise ops broadcast by themselves, so their operands need not."""
     if not any(_is_stretched(operand) for operand in op.inputs):
         return None
+    require_movable(op)
     operands = [_unstretched(v) if _is_stretched(v) else v for v in op.inputs]
     small = rebuild(op, *operands)
     return nn.broadcast(small, shape=op.output.shape)

@@ -32,6 +32,11 @@ def test_norm_linear_norm(target, tmp_path):
     assert op_counts(load_module(tmp_path / "model.mlir")) == report["ops"]
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_views_of_an_int64_result(target):
+    assert_on_target(target, lambda x: (x.T, x.expand(4, 2, 3)), [torch.arange(6).view(2, 3)])
+
+
 def test_every_kind_of_model_gives_the_same_bytes(tmp_path):
     model, inputs = small_model()
     program = export(model, inputs)
