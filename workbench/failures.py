@@ -25,7 +25,7 @@ from fxdsl.workbench.verifier import NumericMismatch, NumericVerifier
 
 
 class Failure(NamedTuple):
-    """`cause` is equal for two failures of one fault, so that a reduction cannot slip to another."""
+    """Failures of one fault have an equal `cause`, so a reduction cannot slip to another."""
 
     cause: Hashable
     text: str
@@ -48,7 +48,8 @@ def failure_of(error: Exception) -> Failure:
     if isinstance(error, NumericMismatch):
         return Failure(error.rule or error.step, str(error))
     origin = traceback.extract_tb(error.__traceback__)[-1]
-    text = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
+    crash = f"{type(error).__name__} at {origin.filename}:{origin.lineno}: {error}"
+    text = str(error) if isinstance(error, CompileError) else crash
     return Failure((type(error), origin.filename, origin.lineno), text)
 
 

@@ -97,6 +97,8 @@ def results_of(interpreter: Interpreter, inputs: Sequence[Array], name: str | No
 
 def are_close(expected: Array, actual: Array, type_: TensorType) -> bool:
     """Whether two results differ by no more than one op's rounding."""
+    if np.array_equal(expected, actual):
+        return True
     return not _beyond(expected, actual, _tolerance(expected, type_, F32)).any()
 
 
@@ -125,6 +127,8 @@ class Reference:
     ) -> Mismatch | None:
         """The first wrong result. Where a NaN is expected, anything will do."""
         for index, (want, got) in enumerate(zip(expected or self.results, actual)):
+            if np.array_equal(want, got):
+                continue
             tolerance = _tolerance(want, self.types[index], self.precision)
             while (wrong := _beyond(want, got, tolerance + self._spreads[index])).any():
                 if self._runs == _NOISY_RUNS:
@@ -140,7 +144,7 @@ class Reference:
         except CompileError:  # the noise pushed an index out of range
             return
         for spread, exact, moved in zip(self._spreads, self.results, noisy):
-            distance = _distance(exact, moved)
+            distance = np.where(exact == exact, _distance(exact, moved), 0)
             # An index or a flag that moves at all may land anywhere.
             reach = _MARGIN * distance if exact.dtype in FLOATS else np.where(distance, np.inf, 0)
             np.maximum(spread, reach, out=spread)
@@ -157,11 +161,13 @@ def _beyond(expected: Array, actual: Array, tolerance: Array | float) -> Array:
 
 
 def _magnitudes(array: Array) -> Array:
-    return np.nan_to_num(np.abs(array.astype(F64)), nan=0, posinf=0)
+    magnitudes = np.abs(array.astype(F64))
+    return np.where(magnitudes < np.inf, magnitudes, 0)
 
 
 def _typical(magnitudes: Array) -> float:
-    return float(np.median(magnitudes)) if magnitudes.size else 0.0
+    middle = magnitudes.size // 2
+    return float(np.partition(magnitudes, middle, None)[middle]) if magnitudes.size else 0.0
 
 
 def _step(type_: TensorType) -> Array | float:

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.evaluation import real_values
-from fxdsl.dialects.function import methods
+from fxdsl.dialects.function import all_ops, functions, methods
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Array
@@ -36,6 +36,7 @@ class _Snapshot:
     module: ModuleOp
     arrays: dict[Value, Array]
     results: dict[str, list[Array]]
+    structure: list[object]
 
 
 class NumericVerifier(Observer):
@@ -97,6 +98,9 @@ class NumericVerifier(Observer):
     def _snapshot(self, module: ModuleOp) -> _Snapshot | None:
         if not is_interpretable(module):
             return None
+        structure = _structure(module)
+        if self._latest is not None and self._latest.structure == structure:
+            return self._latest
         arrays: dict[Value, Array] = {}
 
         def keep(value: Value, array: Array) -> None:
@@ -110,7 +114,7 @@ class NumericVerifier(Observer):
                 self._inputs[method.name] = given_or_seeded(method, given, self.seed)
             inputs = self._inputs[method.name]
             results[method.name] = results_of(Interpreter(module, keep), inputs, method.name)
-        return _Snapshot(module.clone(), arrays, results)
+        return _Snapshot(module.clone(), arrays, results, structure)
 
     def _is_known(self, value: Value) -> bool:
         return value in self._arrays or value.constant is not None
@@ -153,6 +157,14 @@ class NumericVerifier(Observer):
             for value in found
             if can_interpret(value.producer) and all(map(self._is_known, value.inputs))
         }
+
+
+def _structure(module: ModuleOp) -> list[object]:
+    """Equal before and after a pass only if the pass changed nothing."""
+    ops = [
+        (op, *op.inputs, dict(op.attrs), *(v.type for v in op.outputs)) for op in all_ops(module)
+    ]
+    return [*ops, *((f.op.function_type, *f.outputs) for f in functions(module))]
 
 
 def _ops_behind(root: Value, is_wanted: Callable[[Value], bool]) -> list[TensorOp] | None:

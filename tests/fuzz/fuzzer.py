@@ -1,0 +1,215 @@
+"""Checking random programs: eager PyTorch against the importer, the text, each pass and targets."""
+
+import io
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import Unsupported
+from fxdsl.dialects.evaluation import real_values
+from fxdsl.dialects.function import function_named, verify
+from fxdsl.dialects.interpreter import Interpreter
+from fxdsl.dialects.text.storage import read_sources, write_stream
+from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.calling import Convention
+from fxdsl.driver.pipeline import passes_for
+from fxdsl.driver.registry import find_target
+from fxdsl.frontend.importer import import_program
+from fxdsl.lowering.observers import observing
+from fxdsl.lowering.passes import run_passes
+from fxdsl.workbench.extraction import extract
+from fxdsl.workbench.failures import Check, Failure, failure_of
+from fxdsl.workbench.numerics import Reference, results_of
+from fxdsl.workbench.reduce import reduce
+from fxdsl.workbench.verifier import NumericVerifier
+from tests.fuzz.graphs import generate
+
+BATCH, MOST_REWRITES = 24, 500
+
+
+class Wrong(Exception):
+    def __init__(self, stage, detail):
+        super().__init__(f"{stage}: {detail}")
+        self.stage = stage
+
+
+@dataclass
+class Subject:
+    """A module, with what it must give. Without `expected`, the interpreter says."""
+
+    module: ModuleOp
+    inputs: list[np.ndarray]
+    expected: list[np.ndarray] | None = None
+    seed: int | None = None
+    references: dict = field(default_factory=dict)
+
+    def require(self, stage, actual, precision=np.dtype("float32")):  # noqa: B008
+        if precision not in self.references:
+            self.references[precision] = Reference(self.module, self.inputs, precision=precision)
+        if mismatch := self.references[precision].mismatch(actual, self.expected):
+            raise Wrong(stage, f"output {mismatch.result}: {mismatch}")
+
+    @property
+    def function(self):
+        return function_named(self.module)
+
+
+class AgainstEager(NumericVerifier):
+    """Checks each rule application against the IR before it, and each pass against PyTorch."""
+
+    def __init__(self, subject):
+        super().__init__(subject.inputs)
+        self.subject, self.rules = subject, Counter()
+
+    def rewriting(self, rule, op, replacement):
+        # The engine's own budget is for large models, and takes long to run out.
+        self.rules[rule] += 1
+        if self.rules[rule] > MOST_REWRITES:
+            raise Wrong("endless", self.rules.most_common(3))
+        super().rewriting(rule, op, replacement)
+
+    def after_pass(self, name, module):
+        before = self._latest
+        super().after_pass(name, module)
+        if self._latest is not before:
+            verify(module)
+        if self._latest is not None:
+            self.subject.require(name, self._latest.results["forward"])
+
+
+def imported(graph):
+    module = import_program(graph.program)
+    verify(module)
+    outputs = function_named(module).outputs
+    types = [(value.shape, value.dtype) for value in outputs]
+    if types != (wanted := [(array.shape, array.dtype) for array in graph.expected]):
+        raise Wrong("import", f"{types} in place of {wanted}")
+    expected = [real_values(array, value.type) for array, value in zip(graph.expected, outputs)]
+    subject = Subject(module, graph.inputs, expected, graph.seed)
+    subject.require("import", results_of(Interpreter(module), graph.inputs, None))
+    return subject
+
+
+def reparsed(module):
+    """The module after printing and parsing, which must print alike."""
+    write_stream(module, first := io.BytesIO(), locations=False)
+    parsed = read_sources(io.BytesIO(first.getvalue()), "text")[0].parse()
+    write_stream(parsed, second := io.BytesIO(), locations=False)
+    if first.getvalue() != second.getvalue():
+        raise Wrong("text", "it prints differently after parsing")
+    return parsed
+
+
+def lowered(subject, target):
+    """The module in the target's dialect. It goes through text before the passes."""
+    module = reparsed(subject.module)
+    subject.require("text", results_of(Interpreter(module), subject.inputs, None))
+    with observing(AgainstEager(subject)):
+        run_passes(module, passes_for(target))
+    # Lowered text is long, so only a share of the graphs pays for it.
+    return module if (subject.seed or 0) % 4 else reparsed(module)
+
+
+def run_together(target, batch):
+    """Runs lowered modules as one, which spares the vendor's tool most of its start-up."""
+    functions = [function_named(module) for _, module in batch]
+    sources = {
+        value: (array, original.type)
+        for (subject, _), function in zip(batch, functions)
+        for value, array, original in zip(function.inputs, subject.inputs, subject.function.inputs)
+    }
+    merged, inputs = batch[0][1], functions[0].inputs
+    if batch[1:]:
+        ops = [op for function in functions for op in function.ops]
+        merged, inputs = extract(ops, [value for f in functions for value in f.outputs])
+    types = [value.type for subject, _ in batch for value in subject.function.outputs]
+    convention = Convention([sources[value][1] for value in inputs], types, ())
+    artifact = Artifact(target, merged, target.emit(merged), {"forward": convention})
+    results = map(real_values, artifact.run_arrays([sources[value][0] for value in inputs]), types)
+    return [[next(results) for _ in function.outputs] for function in functions]
+
+
+def check_alone(subject, target):
+    (results,) = run_together(target, [(subject, lowered(subject, target))])
+    subject.require(target.name, results, target.precision)
+
+
+@dataclass
+class Fault:
+    seed: int
+    target: str
+    failure: Failure
+    subject: Subject | None
+
+    def __str__(self):
+        return f"seed {self.seed} on {self.target}: {self.failure.text}"
+
+    def reduced(self):
+        """The fewest ops that fail alike, or None if only PyTorch or a whole batch shows it."""
+        target = find_target(self.target)
+
+        def run(module, inputs):
+            try:
+                check_alone(Subject(module, list(inputs)), target)
+            except Exception as error:
+                return _failure(error)
+
+        if self.subject is None or not run(self.subject.module, self.subject.inputs):
+            return None
+        check = Check(run, f"fxdsl compare %s --target {self.target} --inputs %s.npz")
+        return reduce(self.subject.module, check, self.subject.inputs)
+
+
+def _failure(error):
+    return Failure(error.stage, str(error)) if isinstance(error, Wrong) else failure_of(error)
+
+
+class Fuzzer:
+    """`counts` says how many graphs reached each stage, and `refusals` why others did not."""
+
+    def __init__(self, target):
+        self.target = find_target(target)
+        self.counts, self.refusals = Counter(), Counter()
+
+    def faults(self, seeds):
+        batch = []
+        for seed in seeds:
+            graph, subject = generate(seed), None
+            self.counts["generated"] += 1
+            try:
+                subject = imported(graph)
+                self.counts["imported"] += 1
+                batch.append((subject, lowered(subject, self.target)))
+                self.counts["lowered"] += 1
+            except Unsupported as error:
+                self.counts["refused"] += 1
+                self.refusals.update(
+                    {f"{r.op.partition('(')[0]}: {r.reason}" for r in error.refusals}
+                )
+            except Exception as error:
+                yield Fault(seed, self.target.name, _failure(error), subject)
+            if len(batch) == BATCH:
+                yield from self._run(batch)
+                batch = []
+        if batch:
+            yield from self._run(batch)
+
+    def _run(self, batch):
+        try:
+            results = run_together(self.target, batch)
+        except Exception as error:
+            halves = (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if batch[1:] else ()
+            faults = [fault for half in halves for fault in self._run(half)]
+            yield from faults or [self._fault(batch[0][0], error)]
+            return
+        for (subject, _), actual in zip(batch, results):
+            self.counts["run"] += 1
+            try:
+                subject.require(self.target.name, actual, self.target.precision)
+            except Wrong as error:
+                yield self._fault(subject, error)
+
+    def _fault(self, subject, error):
+        return Fault(subject.seed, self.target.name, _failure(error), subject)
