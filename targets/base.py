@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.types import F32, Array, DType, TensorType
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.targets.pte import Delegate
 
 
 class Runner(ABC):
@@ -26,6 +28,9 @@ class Runner(ABC):
 
 class Binary(ABC):
     """A model that is compiled for a target."""
+
+    delegate: Delegate
+    """The first method, as ExecuTorch's runtime loads it. Only a target with a `backend` has it."""
 
     @abstractmethod
     def serialize(self, suffix: str) -> bytes | bytearray | memoryview: ...
@@ -51,6 +56,8 @@ class Target(ABC):
     """The forms that the quantizer gives its tensors."""
     suffixes: ClassVar[tuple[str, ...]]
     """The kinds of file that its binaries can be saved as, the usual one first."""
+    backend: ClassVar[str] = ""
+    """The name under which ExecuTorch's runtime knows it, if it does."""
     precision: ClassVar[DType] = F32
     """The widest float that it computes in."""
 
@@ -65,3 +72,11 @@ class Target(ABC):
     @abstractmethod
     def emit(self, module: ModuleOp) -> Binary:
         """Writes out a lowered module, which is left as it is."""
+
+    def load_program(self, pte: bytes) -> Runner | None:
+        """A runner for a `.pte` with its delegates, if ExecuTorch's own runtime has the backend."""
+        return None
+
+    def require_backend(self) -> None:
+        if not self.backend:
+            raise CompileError(f"{self.name} is no backend of ExecuTorch, so it has no fallback")

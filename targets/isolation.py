@@ -7,11 +7,12 @@ import ctypes
 import faulthandler
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, NoReturn, TypeVar
@@ -29,6 +30,14 @@ def run_isolated(tool: str, function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, computed in a child process. Only the result is pickled."""
     with closing(Isolated(tool, lambda: lambda: function(*arguments))) as child:
         return child.call("__call__")
+
+
+def run_program(tool: str, command: Sequence[str | os.PathLike[str]]) -> None:
+    """Runs a vendor's program, and shows what it printed only if it fails."""
+    quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, text=True, errors="replace", **quiet)  # pyright: ignore
+    if done.returncode != 0:
+        raise _failure(f"{tool} failed ({_describe(done.returncode)})", done.stdout)
 
 
 class Isolated:
@@ -71,13 +80,15 @@ class Isolated:
             outcome, payload = self._pipe.recv()
         except (EOFError, ConnectionError):
             self._take_output()
-            raise self._failure(f"crashed ({_describe(self._stop())})") from None
+            raise _failure(
+                f"{self.tool} crashed ({_describe(self._stop())})", self.output
+            ) from None
         except BaseException:
             self.close()  # on Ctrl-C, the answer is left half read
             raise
         self._take_output()
         if outcome == "failed":
-            raise self._failure(f"failed: {payload}")
+            raise _failure(f"{self.tool} failed: {payload}", self.output)
         if outcome == "refused":
             error = payload[0].__new__(payload[0])
             vars(error).update(payload[1])
@@ -89,9 +100,10 @@ class Isolated:
         self.output = self._log.read().decode(errors="replace")
         self._log.truncate(0)
 
-    def _failure(self, what: str) -> CompileError:
-        lines = [f"  {line}" for line in self.output.splitlines() if line.strip()]
-        return CompileError("\n".join([f"{self.tool} {what}", *lines[-_SHOWN_LINES:]]))
+
+def _failure(headline: str, output: str) -> CompileError:
+    lines = [f"  {line}" for line in output.splitlines() if line.strip()]
+    return CompileError("\n".join([headline, *lines[-_SHOWN_LINES:]]))
 
 
 def _serve(pipe: Connection, log: IO[bytes], create: Callable[[], Any]) -> NoReturn:

@@ -4,7 +4,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, rebuild
-from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, functions, methods
 from fxdsl.dialects.ir import Value
 from fxdsl.lowering.engine import erase_dead
@@ -73,5 +73,5 @@ def _check(function: Function, value: Value) -> None:
             require_type(value, STORED_TYPES)
             require_sizes(value)
     except NoMatch as refusal:
-        message = f"'{function.name}' takes or gives a {value.type}, but {refusal}"
-        raise CompileError(message) from None
+        port = Refusal(f"@{function.name}({value.type})", str(refusal), Location())
+        raise Unsupported("tosa", [port], "Give the model other inputs or outputs.") from None

@@ -86,7 +86,11 @@ class ReferenceModel(Runner):
             if (value := self.state.get(name := table.Name().decode())) is None:
                 return embedded(table._tab.Pos)
             head = layout.string(name), layout.integers(list(items(table, "Shape"))), table.Type()
-            return layout.table(*head, layout.hole(value.size, partial(np.copyto, src=value)), True)
+            return layout.table(
+                *head,
+                layout.hole(value.nbytes, partial(np.copyto, src=value.ravel().view(U8))),
+                True,
+            )
 
         main = layout.table(
             layout.string(MAIN),

@@ -1,7 +1,8 @@
 """The `tosa` target: TOSA 1.0 at level 8K, in floats, integers or both."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -12,8 +13,11 @@ from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.base import Binary, Runner, Target
+from fxdsl.targets.pte import Delegate, Method, write_pte
 from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, settle_boundaries
+from fxdsl.targets.tosa.control import VARIABLE_TYPES
 from fxdsl.targets.tosa.integer.tables import FUSE_TABLES
+from fxdsl.targets.tosa.methods import graphs, initial_state
 from fxdsl.targets.tosa.rules import RULES
 from fxdsl.targets.tosa.runner import ReferenceModel
 from fxdsl.targets.tosa.writer import write
@@ -31,17 +35,39 @@ def lowering_pass(rules: RuleSet, target: str) -> Pass:
 
 @dataclass
 class TosaBinary(Binary):
-    data: memoryview
+    """A TOSA file, and what a vendor's compiler made of it. `load` runs the TOSA."""
 
-    def serialize(self, suffix: str) -> bytes | memoryview:
+    module: ModuleOp
+    data: memoryview
+    compiled: Sequence[Method] = ()
+    costs: Mapping[str, Any] = field(default_factory=dict)
+
+    def methods(self) -> Sequence[Method]:
+        """What a `.pte` file holds."""
+        return self.compiled or [
+            graph.method(Delegate(TosaTarget.backend, graph.file))
+            for graph in graphs(self.module, self.data)
+        ]
+
+    @property
+    def delegate(self) -> Delegate:
+        return self.methods()[0].delegate
+
+    def serialize(self, suffix: str) -> bytes | bytearray | memoryview:
+        if suffix == ".pte":
+            return write_pte(self.methods(), initial_state(self.module))
         return self.data
 
     def load(self) -> Runner:
         return ReferenceModel(self.data)
 
+    def figures(self) -> Mapping[str, Any]:
+        return self.costs
+
 
 class TosaTarget(Target):
-    suffixes = (".tosa",)
+    suffixes = (".tosa", ".pte")
+    backend = "TOSABackend"
     integers = IntegerFormats(wide_sums=True)
 
     def lowering_passes(self) -> Sequence[Pass]:
@@ -49,13 +75,13 @@ class TosaTarget(Target):
         return [NARROW_SIGNATURES, QUANTIZE_SIGNATURES, FUSE_TABLES, lowering]
 
     def emit(self, module: ModuleOp) -> Binary:
-        return TosaBinary(write(module))
+        return TosaBinary(module, write(module))
 
 
 def make_target(name: str) -> Target:
     if name != "tosa":
         raise CompileError(f"unknown target '{name}'; tosa has no variants")
-    return TosaTarget(name, RULES)
+    return TosaTarget(name, RuleSet.of(RULES.name, VARIABLE_TYPES, RULES))
 
 
 def load(data: bytes, suffix: str) -> Runner:

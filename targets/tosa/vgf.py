@@ -1,0 +1,71 @@
+"""The `vgf` target: TOSA, made a Vulkan graph by Arm's model converter."""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.errors import CompileError
+from fxdsl.lowering.passes import Pass
+from fxdsl.lowering.rules import RuleSet, require, rule
+from fxdsl.targets.base import Binary, Target
+from fxdsl.targets.isolation import run_program
+from fxdsl.targets.pte import Delegate
+from fxdsl.targets.tosa.control import lower_control_flow
+from fxdsl.targets.tosa.methods import graphs
+from fxdsl.targets.tosa.rules import RULES
+from fxdsl.targets.tosa.target import TosaBinary, TosaTarget
+from fxdsl.targets.tosa.writer import write
+
+PASSES: list[Pass] = []
+
+
+@rule(nn.cond, nn.while_loop, quantized=True)
+def refuse_control_flow() -> None:
+    """A Vulkan graph has none."""
+    require(False, "a Vulkan graph has no branches or loops")
+
+
+def convert(file: memoryview) -> bytes:
+    """The VGF file for a TOSA file."""
+    package = importlib.util.find_spec("model_converter")
+    if package is None or package.origin is None:
+        raise CompileError("vgf needs Arm's model converter: pip install 'fxdsl[vgf]'")
+    program = Path(package.origin).parent / "binaries" / "bin" / "model-converter"
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "model.tosa"), Path(folder, "model.vgf")
+        source.write_bytes(file)
+        run_program("Arm's model converter", [program, "-i", source, "-o", result])
+        return result.read_bytes()
+
+
+class VgfBinary(TosaBinary):
+    def serialize(self, suffix: str) -> bytes | bytearray | memoryview:
+        if suffix != ".vgf":
+            return super().serialize(suffix)
+        first, *others = self.compiled
+        if others or first.reads or first.writes:
+            raise CompileError("a .vgf file holds one method and no state; save this as a .pte")
+        return first.delegate.blob
+
+
+class VgfTarget(TosaTarget):
+    suffixes = (".vgf", ".pte", ".tosa")
+    backend = "VgfBackend"
+
+    def emit(self, module: ModuleOp) -> Binary:
+        file = write(module)
+        converted = [
+            g.method(Delegate(self.backend, convert(g.file))) for g in graphs(module, file)
+        ]
+        size = sum(len(method.delegate.blob) for method in converted)
+        return VgfBinary(module, file, converted, {"vgf_bytes": size})
+
+
+def make_target(name: str) -> Target:
+    if name != "vgf":
+        raise CompileError(f"unknown target '{name}'; vgf has no variants")
+    kept = [member for member in RULES.rules if member is not lower_control_flow]
+    return VgfTarget(name, RuleSet.of(RULES.name, *kept, refuse_control_flow))
