@@ -15,7 +15,7 @@ OP_INFOS = {info.full_name: info for info in op_db}
 
 # The entries that reach a Core ATen op under another name.
 _OTHER_NAMES = """
-    _native_batch_norm_legit __getitem__ cdist fft.irfft fft.rfft log_softmax softmax to
+    _native_batch_norm_legit __getitem__ cdist log_softmax softmax to
     float half int long bool
 """
 _FUNCTIONAL = """

@@ -16,15 +16,18 @@ TOLERANCES = {"tosa": 1e-4, "qnn": 1e-2}
 """A float is right within tolerance * (|expected| + max(1, the mean of all |expected|))."""
 
 _HALF_TOLERANCES = {torch.float16: 1e-2, torch.bfloat16: 5e-2}
-_LARGEST_FLOATS = {"tosa": torch.finfo(torch.float32).max, "qnn": torch.finfo(torch.float16).max}
 
 
 class Outcome(StrEnum):
+    """From best to worst."""
+
     RIGHT = "right"
     REFUSED = "refused"
     """`Unsupported`, which names the op, the reason and the source line."""
     OUT_OF_RANGE = "out of range"
-    """The result is off, and the true one lies beyond the target's documented number range."""
+    """Right, but for elements whose true value lies beyond the target's documented numbers."""
+    IMPRECISE = "imprecise"
+    """On float16 hardware, off by no more than twice what rounding the inputs does in PyTorch."""
     WRONG = "wrong"
     CRASHED = "crashed"
     """Any other error, of ours or of the vendor's tool."""
@@ -46,7 +49,7 @@ def judge(case: Case, targets: list[str]) -> dict[str, Verdict]:
         _check_eligible(program, tree_leaves((inputs, expected)))
     except Exception as error:
         return dict.fromkeys(targets, Verdict(Outcome.EXCLUDED, first_line(error)))
-    return {target: _try(case, program, inputs, expected, target) for target in targets}
+    return {target: _try(case, program, expected, target) for target in targets}
 
 
 def _check_eligible(program: ExportedProgram, leaves: list[Any]) -> None:
@@ -56,22 +59,58 @@ def _check_eligible(program: ExportedProgram, leaves: list[Any]) -> None:
         raise ValueError("it is not real-valued")
 
 
-def _try(case: Case, program: ExportedProgram, inputs: Any, expected: Any, target: str) -> Verdict:
+def _try(case: Case, program: ExportedProgram, expected: Any, target: str) -> Verdict:
     try:
-        actual = fxdsl.compile(program, target=target).run(*copy.deepcopy(inputs))
+        actual = fxdsl.compile(program, target=target).run(*copy.deepcopy(case.build()[1]))
     except Unsupported as error:
         return Verdict(Outcome.REFUSED, f"{error.refusals[0].op}: {error.refusals[0].reason}")
     except Exception as error:
         return Verdict(Outcome.CRASHED, f"{type(error).__name__}: {error}")
     try:
-        pairs = zip(_comparable(case, expected), _comparable(case, actual), strict=True)
-        for want, got in pairs:
-            _assert_close(want, got, target)
-    except (AssertionError, ValueError, RuntimeError) as error:
-        beyond = any(_is_out_of_range(leaf, target) for leaf in tree_leaves(expected))
-        outcome = Outcome.OUT_OF_RANGE if beyond else Outcome.WRONG
-        return Verdict(outcome, " ".join(str(error).split()))
+        wanted = _comparable(case, expected)
+        pairs = zip(wanted, _comparable(case, actual), _spreads(case, wanted), strict=True)
+        verdicts = [compare(*pair, target) for pair in pairs]
+    except (ValueError, RuntimeError) as error:
+        return Verdict(Outcome.WRONG, first_line(error))
+    return max([Verdict(Outcome.RIGHT), *verdicts], key=lambda v: list(Outcome).index(v.outcome))
+
+
+def compare(want: Any, got: Any, spread: Any, target: str) -> Verdict:
+    """Judges one result. `spread` is how far float16 rounding of the inputs moves each element."""
+    want, got = torch.as_tensor(want), torch.as_tensor(got)
+    if (want.dtype, want.shape) != (got.dtype, got.shape):
+        return Verdict(Outcome.WRONG, f"{got.dtype} {got.shape} for {want.dtype} {want.shape}")
+    error, allowed, held = (got.double() - want.double()).abs(), 0.0, want == want.int()
+    if want.is_floating_point():
+        sizes = want.double().abs().nan_to_num(0, 0)
+        tolerance = max(TOLERANCES[target], _HALF_TOLERANCES.get(want.dtype, 0))
+        allowed = tolerance * (sizes + sizes.mean().clamp(min=1))
+        held = want.half().isfinite() | (target != "qnn")
+    right = (got == want) | (got.isnan() & want.isnan()) | (error <= allowed)
+    near = (error <= allowed + 2 * spread) & (target == "qnn")
+    for outcome, faults in [
+        (Outcome.WRONG, ~right & held & ~near),
+        (Outcome.IMPRECISE, ~right & held),
+        (Outcome.OUT_OF_RANGE, ~right),
+    ]:
+        if faults.any():
+            example = f"{got[faults][0].item()} for {want[faults][0].item()}"
+            return Verdict(outcome, f"{faults.sum()} of {want.numel()} elements, such as {example}")
     return Verdict(Outcome.RIGHT)
+
+
+def _spreads(case: Case, wanted: list[Any]) -> list[Any]:
+    """How far PyTorch's own results move when each float input moves by a step of float16."""
+    (module, inputs), random = case.build(), torch.Generator().manual_seed(0)
+    spreads = [torch.zeros(())] * len(wanted)
+    for _ in range(8):
+        moved = copy.deepcopy(inputs)
+        for x in (x for x in moved if x.is_floating_point() and 0 not in x.stride()):
+            x.detach().mul_(1 + torch.randn(x.shape, generator=random).sign() * 2**-10)
+        for i, (want, near) in enumerate(zip(wanted, _comparable(case, module(*moved)))):
+            distance = torch.as_tensor(near).double() - torch.as_tensor(want).double()
+            spreads[i] = spreads[i].maximum(distance.abs().nan_to_num(0, 0))
+    return spreads
 
 
 def _comparable(case: Case, results: Any) -> list[Any]:
@@ -87,20 +126,3 @@ def _comparable(case: Case, results: Any) -> list[Any]:
     if not options.get("sorted", True):
         leaves = [leaf.sort(axis).values for leaf in leaves]
     return [*leaves, distinct]
-
-
-def _assert_close(want: Any, got: Any, target: str) -> None:
-    tolerance = scale = 0.0
-    if torch.is_tensor(want) and want.is_floating_point():
-        tolerance = max(TOLERANCES[target], _HALF_TOLERANCES.get(want.dtype, 0))
-        finite = want[want.isfinite()].double()
-        scale = max(1.0, finite.abs().mean().item()) if finite.numel() else 1.0
-    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
-
-
-def _is_out_of_range(result: Any, target: str) -> bool:
-    if not torch.is_tensor(result):
-        return False
-    if result.is_floating_point():
-        return bool((result[result.isfinite()].abs() > _LARGEST_FLOATS[target]).any())
-    return bool((result != result.int()).any())

@@ -20,7 +20,7 @@ def _require_int32(x: Value) -> None:
     require(x.dtype == I32, "it is not on int32")
 
 
-def _floor_div(x: Value, divisor: Value | np.ndarray | int) -> Value:
+def _floor_div(x: Value, divisor: np.ndarray | int) -> Value:
     """Rounds down, for a positive divisor."""
     negative = nn.cast(x < 0, dtype=I32)
     return (x + negative) / divisor - negative
@@ -31,6 +31,10 @@ def _bits(x: Value) -> Value:
     x = reshaped(x, *x.shape, 1)
     shifted = nn.concat(_floor_div(x, _PLACES[:31]), -nn.cast(x < 0, dtype=I32), axis=x.rank - 1)
     return shifted - _floor_div(shifted, 2) * 2
+
+
+def _total(terms: Value) -> Value:
+    return reshaped(nn.sum(terms, axes=[terms.rank - 1]), *terms.shape[:-1])
 
 
 @INTEGER_BITS.rule(nn.not_)
@@ -49,29 +53,18 @@ def bitwise_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
         bits = nn.abs(first - second)
     else:
         bits = (nn.minimum if op.kind is nn.and_ else nn.maximum)(first, second)
-    return reshaped(nn.sum(bits * _PLACES, axes=[bits.rank - 1]), *op.output.shape)
+    return _total(bits * _PLACES)
 
 
-def _power_of_two(exponent: Value, table: np.ndarray) -> Value:
-    """The table's entry. As in PyTorch, a negative shift is a very long one."""
-    last = len(table) - 1
-    index = nn.select(exponent < 0, last, nn.minimum(exponent, last))
-    return nn.gather(nn.const(table, I32), index, axis=0)
-
-
-@INTEGER_BITS.rule(nn.shift_left)
-def shift_left_to_mul(a: Value, b: Value) -> Value:
-    """Times a power of two."""
+@INTEGER_BITS.rule(nn.shift_left, nn.shift_right)
+def shift_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
+    """Sums what each bit is worth after the shift, so that no step overflows."""
     _require_int32(a)
-    return a * _power_of_two(b, np.append(_PLACES, 0))
-
-
-@INTEGER_BITS.rule(nn.shift_right)
-def shift_right_to_div(a: Value, b: Value) -> Value:
-    """Divides by a power of two, in two steps because 2 ** 31 is no int32."""
-    _require_int32(a)
-    most = _floor_div(a, _power_of_two(b, np.append(_PLACES[:31], _PLACES[30])))
-    return nn.select((b < 0) | (b > 30), _floor_div(most, 2), most)
+    counts = np.arange(33, dtype=I32)[:, None]
+    worth = _PLACES << counts if op.kind is nn.shift_left else _PLACES >> counts
+    # As in PyTorch, a negative count is a very large one.
+    moved = nn.gather(nn.const(worth), nn.select(b < 0, 32, nn.minimum(b, 32)), axis=0)
+    return _total(_bits(a) * moved)
 
 
 @INTEGER_BITS.rule(nn.pow)

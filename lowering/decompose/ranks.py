@@ -5,7 +5,7 @@ import math
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to, resized
-from fxdsl.dialects.types import Shape
+from fxdsl.dialects.types import I64, Shape
 from fxdsl.lowering.decompose.pieces import COMMON_RANK, around, like, merged, reshaped, runs
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.lowering.views import merge_reshapes
@@ -24,6 +24,7 @@ def lower_elementwise_rank(op: TensorOp) -> Value:
     """Merges axes that broadcast alike. If too many are left, the operands are broadcast first."""
     _require_high_rank(op)
     shape, operands = op.output.shape, op.inputs
+    require(I64 not in (operands[0].dtype, op.output.dtype), "int64 cannot be reshaped")
     shapes = [padded_to(operand.shape, len(shape)) for operand in operands]
     groups = runs(shape, lambda axis: tuple(sizes[axis] == 1 for sizes in shapes))
     if len(groups) > COMMON_RANK:

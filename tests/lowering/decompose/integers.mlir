@@ -1,4 +1,4 @@
-// RUN: fxdsl-opt %s -p not-to-sub,bitwise-by-bits,shift-left-to-mul,shift-right-to-div,integer-pow-by-bits | filecheck %s
+// RUN: fxdsl-opt %s -p not-to-sub,bitwise-by-bits,shift-by-bits,integer-pow-by-bits | filecheck %s
 // Operations on bits in terms of arithmetic.
 
 // CHECK-LABEL: @not_to_sub(
@@ -40,19 +40,7 @@ func.func @bitwise_by_bits.miss(%0: tensor<8xi1>, %1: tensor<8xi1>) -> tensor<8x
   func.return %2 : tensor<8xi1>
 }
 
-// CHECK-LABEL: @shift_left_to_mul(
-// CHECK: nn.greater {{.*}}: tensor<8xi1>
-// CHECK: nn.minimum {{.*}}: tensor<8xi32>
-// CHECK: nn.select {{.*}}: tensor<8xi32>
-// CHECK: nn.gather {{.*}}{axis = 0} : tensor<8xi32>
-// CHECK: nn.mul {{.*}}: tensor<8xi32>
-// CHECK-NEXT: func.return
-func.func @shift_left_to_mul(%0: tensor<8xi32>, %1: tensor<8xi32>) -> tensor<8xi32> {
-  %2 = nn.shift_left %0, %1 : tensor<8xi32>
-  func.return %2 : tensor<8xi32>
-}
-
-// CHECK-LABEL: @shift_right_to_div(
+// CHECK-LABEL: @shift_by_bits(
 // CHECK-NOT: nn.shift_right
 // CHECK: nn.greater
 // CHECK: nn.minimum
@@ -61,8 +49,8 @@ func.func @shift_left_to_mul(%0: tensor<8xi32>, %1: tensor<8xi32>) -> tensor<8xi
 // CHECK: nn.add
 // CHECK: nn.div
 // CHECK: nn.sub
-// CHECK: nn.or
-func.func @shift_right_to_div(%0: tensor<8xi32>, %1: tensor<8xi32>) -> tensor<8xi32> {
+// CHECK: nn.neg
+func.func @shift_by_bits(%0: tensor<8xi32>, %1: tensor<8xi32>) -> tensor<8xi32> {
   %2 = nn.shift_right %0, %1 : tensor<8xi32>
   func.return %2 : tensor<8xi32>
 }
