@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.targets.tosa.ethos_u.npus import Npu
 from fxdsl.targets.tosa.ethos_u.vela import Compiled
 from fxdsl.targets.tosa.writer import tensor_names
 
@@ -13,7 +14,7 @@ _OUR_NAME = re.compile(r"(.+\.)?(t|input_|output_)\d+(_unsigned)?")
 """Vela names the tensors that it adds by extending one of ours."""
 
 
-def describe_costs(compiled: Compiled, module: ModuleOp) -> dict[str, Any]:
+def describe_costs(compiled: Compiled, module: ModuleOp, npu: Npu) -> dict[str, Any]:
     """An NPU operation counts for the module of its first op, with all that Vela fused to it."""
     names = tensor_names(module)
     paths = {name: value.producer.source.module for value, name in names.items() if value.kind}
@@ -27,6 +28,7 @@ def describe_costs(compiled: Compiled, module: ModuleOp) -> dict[str, Any]:
         operators[layer.operator] += layer.cycles
     in_sram = compiled.fast_scratch_bytes or compiled.scratch_bytes
     return {
+        "system": f"{npu.system}, {npu.memory}",
         "cycles": compiled.cycles,
         "macs": sum(layer.macs for layer in compiled.layers),
         "sram_bytes": in_sram,

@@ -8,8 +8,10 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp
-from fxdsl.dialects.types import BOOL, FLOATS
-from fxdsl.lowering.passes import Pass
+from fxdsl.dialects.types import BOOL, FLOATS, I8
+from fxdsl.lowering.decompose.convolutions import CONVOLUTIONS
+from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.npus import Npu
 
@@ -23,6 +25,25 @@ _ONLY_ON_U85 = {
     tosa.logical_right_shift: "logical right shifts",
     tosa.intdiv: "integer division",
 }
+
+
+def _needs_other_form(op: TensorOp) -> bool:
+    if op.kind is nn.conv_transpose:
+        return op.attrs["strides"] not in ((1, 1), (2, 2)) or op.inputs[0].type.storage != I8
+    return op.kind is nn.conv and op.output.rank == 5
+
+
+@define_pass("decompose-for-u55")
+def DECOMPOSE_FOR_U55(module: ModuleOp) -> None:
+    """Makes 2-D convolutions of the 3-D and transposed ones that Ethos-U55 and U65 lack."""
+    apply_rules(module, CONVOLUTIONS, where=_needs_other_form)
+
+
+def _is_simple_resize(op: TensorOp) -> bool:
+    """Whether it has the same power of two on both axes, and samples at pixel centres."""
+    scale, offset, _ = (operand.array.tolist() for operand in tuple(op.inputs)[1:])
+    factors = (2, 4, 8) if op.attrs["mode"] == "NEAREST" else (2,)
+    return any((scale, offset) == ([2 * n, 2] * 2, [1 - n] * 2) for n in factors)
 
 
 def _float_reason(op: TensorOp) -> str | None:
@@ -41,6 +62,10 @@ def _missing_feature(op: TensorOp) -> str | None:
         return _ONLY_ON_U85[op.kind]
     if any(value.dtype == BOOL for value in (*op.inputs, *op.outputs)):
         return "boolean tensors"
+    if op.kind is tosa.matmul and op.inputs[0].type.storage != I8:
+        return "16-bit matrix products"
+    if op.kind is tosa.resize and not _is_simple_resize(op):
+        return "resizing but by 2, or to the nearest by 4 or 8"
     return None
 
 

@@ -27,8 +27,8 @@ def _operand(value: Value, op: TensorOp) -> Fixed:
 
 def _constant(real: Array, beside: Fixed, tolerance: float) -> Fixed:
     """A constant operand. It stays in 8 bits like the other if that is within `tolerance`."""
-    steps = real / (np.abs(real).max() / 127 or 1)
-    error = np.abs(steps - np.rint(steps)).max() * np.abs(real).max() / 127
+    step = np.abs(real).max() / 127 or 1
+    error = np.abs(real - np.rint(real / step) * step).max()
     dtype = I8 if beside.dtype == I8 and error <= tolerance else I16
     return fixed.constant(real, dtype, beside.data.rank)
 
@@ -58,6 +58,8 @@ def integer_sum_or_extreme(a: Value, b: Value, op: TensorOp) -> Value:
         real = np.clip(real_constant(value), -limit, limit)
         return _constant(real, x, step_of(result) / 2)
 
+    if op.kind.commutative and b.type.storage.itemsize < a.type.storage.itemsize:
+        a, b = b, a  # Vela then widens `a` early, and fuses the sum to the producer of `b`
     left, right = fixed.aligned(operand(a), operand(b))
     return _write_broadcast(left.holding(_ALIGNED[op.kind](left.data, right.data)), result)
 
@@ -67,7 +69,8 @@ def _times_constant(x: Value, factor: Array, op: TensorOp) -> Value:
     left = _operand(x, op)
     if factor.size == 1 and factor.item() > 0:
         return _write_broadcast(left.times(factor.item()), op.output)
-    right = _constant(factor, left, step_of(op.output) / left.reach)
+    rounding = max(step_of(op.output), left.scale * np.median(np.abs(factor)))
+    right = _constant(factor, left, rounding / left.reach)
     return _write_broadcast(fixed.multiply(left, right), op.output)
 
 

@@ -117,8 +117,9 @@ def aligned(a: Fixed, b: Fixed) -> tuple[Fixed, Fixed]:
     if a.dtype == I32:
         return a, rescale(b, I32, a.scale)
     a, b = same_width(a, b)
-    # A power of two keeps the coarser operand exact.
-    scale = max(a.scale, b.scale) * 2 ** (8 * a.dtype.itemsize) / ROOMY
+    # Ethos-U55 fuses only these shifts of the coarser operand, and none where both are alike.
+    shift = 0 if a.scale == b.scale else 19 if a.dtype == I8 else 14
+    scale = max(a.scale, b.scale) / 2**shift
     return rescale(a, I32, scale), rescale(b, I32, scale)
 
 

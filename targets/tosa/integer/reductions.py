@@ -55,12 +55,15 @@ def integer_max_pool(x: Value, op: TensorOp) -> Value:
     return write(image.holding(tosa.max_pool2d(image.data, **window)), op.output)
 
 
+def _for_averaging(x: Value, result: Value) -> Fixed:
+    """An average is rounded to its operand's steps, so for a finer result it gets 16 bits."""
+    return fixed.to_int16(read(x)) if step_of(result) < 0.7 * step_of(x) else read(x)
+
+
 @REDUCTIONS.rule(nn.avg_pool, quantized=True)
 def integer_avg_pool(x: Value, op: TensorOp) -> Value:
-    """AVG_POOL2D rounds to its input's steps, so a much finer result is averaged in 16 bits."""
-    window, image = window_attrs(op), read(x)
-    if step_of(op.output) < 0.99 * step_of(x):
-        image = fixed.to_int16(image)
+    """Neither op counts the padding."""
+    window, image = window_attrs(op), _for_averaging(x, op.output)
     zero = tosa.single(image.zero_point, image.dtype)
     means = tosa.avg_pool2d(image.data, zero, zero, **window, acc_type=I32)
     return write(image.holding(means), op.output)
@@ -69,14 +72,16 @@ def integer_avg_pool(x: Value, op: TensorOp) -> Value:
 @REDUCTIONS.rule(nn.resize, quantized=True)
 def integer_resize(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
     """A bilinear RESIZE gives sums whose weights add up to the product of its numerators."""
-    scale, *others = resize_operands(x, space, mode)
-    image = read(x)
+    # By a whole factor, both grids have the same nearest pixels. Ethos-U55 knows only this one.
+    is_whole = mode == "nearest" and not any(new % old for old, new in zip(x.shape[1:], space))
+    scale, *others = resize_operands(x, space, "linear" if is_whole else mode)
     if mode == "nearest":
+        image = read(x)
         nearest = tensor(op.output.shape, image.dtype)
         picked = tosa.resize(image.data, scale, *others, mode="NEAREST", out=nearest)
         return write(image.holding(picked), op.output)
-    weight, wide = math.prod(scale.array[::2].tolist()), I32 if is_narrow(x) else I64
-    sums = tosa.resize(image.data, scale, *others, mode="BILINEAR", out=tensor(op.output.shape, wide))
-    if image.dtype == I8:
-        sums = tosa.sub(sums, integer(image.zero_point * weight, sums))
-    return write(Fixed(sums, image.scale / weight), op.output)
+    image = _for_averaging(x, op.output)
+    wide = tensor(op.output.shape, I32 if image.dtype == I8 else I64)
+    sums = tosa.resize(image.data, scale, *others, mode="BILINEAR", out=wide)
+    means = fixed.rescale(Fixed(sums, 1 / math.prod(scale.array[::2].tolist())), image.dtype, 1)
+    return write(image.holding(means.data), op.output)

@@ -1,30 +1,15 @@
 """All rules for quantized ops."""
 
-from collections.abc import Callable
-from copy import copy
-
 from fxdsl.dialects import quant
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.lowering.matching import computes_on_integers
-from fxdsl.lowering.rules import Rule, RuleSet, require
+from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa.integer.elementwise import ELEMENTWISE
 from fxdsl.targets.tosa.integer.norms import NORMS
 from fxdsl.targets.tosa.integer.products import PRODUCTS
 from fxdsl.targets.tosa.integer.reductions import REDUCTIONS
 from fxdsl.targets.tosa.integer.softmax import SOFTMAX
 from fxdsl.targets.tosa.limits import require_sizes
-
-
-def guarded(rules: RuleSet, applies: Callable[[TensorOp], bool]) -> RuleSet:
-    """`rules`, for the ops to which `applies` agrees. It may also refuse, with a reason."""
-
-    def guard(rule: Rule) -> Rule:
-        result = copy(rule)
-        result.parameters = ("op", *rule.parameters)
-        result.body = lambda op, *arguments: rule.body(*arguments) if applies(op) else None
-        return result
-
-    return RuleSet.of(rules.name, *map(guard, rules.rules), doc=rules.doc)
 
 
 def is_integer_op(op: TensorOp) -> bool:
@@ -42,6 +27,6 @@ def is_integer_op(op: TensorOp) -> bool:
     return True
 
 
-INTEGER = guarded(
-    RuleSet.of("integer", ELEMENTWISE, PRODUCTS, REDUCTIONS, NORMS, SOFTMAX), is_integer_op
+INTEGER = RuleSet.of("integer", ELEMENTWISE, PRODUCTS, REDUCTIONS, NORMS, SOFTMAX).guarded(
+    is_integer_op
 )
