@@ -7,6 +7,10 @@ from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.types import F32, I8, I16, DType, Quantization, finite_range
 
 NARROW, WIDE = 8, 16
+BLOCK_LEVELS = 16
+"""A block's scale is its channel's step times an integer from 1 to this."""
+TINY = 1e-30
+"""A range below this counts as empty."""
 
 
 class Scheme(NamedTuple):
@@ -37,8 +41,6 @@ class IntegerFormats:
     """Whether 16 bits cost so little in sums and norms that a residual stream always gets them."""
     block_size: int = 0
     """How many inputs share a scale in a 4-bit weight; 0 for a whole channel."""
-    block_levels: int = 16
-    """A block's scale is its channel's step times an integer from 1 to this."""
 
     def storage(self, bits: int) -> DType:
         return I8 if bits == NARROW else self.wide
@@ -48,7 +50,7 @@ def covering(storage: DType, low: float, high: float, symmetric: bool = False) -
     """The finest per-tensor quantization that holds `low`, `high` and an exact zero."""
     lowest, highest = finite_range(storage)
     low, high = min(low, 0.0), max(high, 0.0)
-    if high - low < 1e-30:
+    if high - low < TINY:
         low, high = -1.0, 1.0
     if symmetric or storage == I16:
         middle = (lowest + highest + 1) // 2

@@ -16,37 +16,33 @@ from fxdsl.dialects.types import F32, Array, Quantization
 from fxdsl.lowering.quantization.formats import NARROW, WIDE, IntegerFormats, Scheme, covering
 from fxdsl.lowering.quantization.needs import MASK_DEPTH, MASKED, Need, find_masked, find_needs
 from fxdsl.lowering.quantization.precision import Precision
-from fxdsl.lowering.quantization.ranges import RangeObserver, best_range
-from fxdsl.lowering.quantization.roles import NORMS, ORDERING, floats, picks
+from fxdsl.lowering.quantization.ranges import (
+    RangeObserver,
+    best_range,
+    has_outliers,
+    with_headroom,
+)
+from fxdsl.lowering.quantization.roles import NORMS, ORDERING, PRODUCTS, WEIGHTED, floats, picks
 
 ENDLESS = 1e9
 """A number of this size stands for infinity, as before a maximum. It saturates."""
 
-_HEADROOM = 2.0
-"""16-bit ranges give up one bit, for inputs that go further than the calibration data."""
-
 _CARRIERS = frozenset({nn.read_state, nn.write_state, nn.cond, nn.while_loop})
 _SUMS = NORMS | {nn.add, nn.sub}
-
-
-def passes_on(op: TensorOp) -> bool:
-    """Whether the floats that `op` takes and gives are of one group with others."""
-    return op.kind in _CARRIERS or picks(op)
 
 
 @dataclass(eq=False)
 class Group:
     """Values that hold the same numbers, moved about."""
 
-    values: list[Value] = field(default_factory=list)
-    writers: list[TensorOp] = field(default_factory=list)
     readers: list[TensorOp] = field(default_factory=list)
-    """The integer ops that compute these values, and that compute with them."""
+    """The integer ops that compute with these values."""
     bits: int = 0
     """0 if the values stay float."""
     is_interface: bool = False
     has_table: bool = False
     is_score: bool = False
+    has_outliers: bool = False
     saturates: bool = False
     observer: RangeObserver | None = None
     low: float = 0.0
@@ -62,10 +58,8 @@ class Group:
         if self.observer is not None:
             histogram = self.observer.histogram()
             low, high = histogram.low, histogram.high
-            if bits == NARROW and not self.is_score and not self.has_table:
-                low, high = best_range(histogram, 2**bits - 1)
-            elif bits == WIDE and not self.is_score and not self.has_table:
-                low, high = low * _HEADROOM, high * _HEADROOM
+            if not self.is_score and not self.has_table:
+                low, high = best_range(histogram) if bits == NARROW else with_headroom(histogram)
         if self.is_score and low == high == 0:  # a mask that the data never used
             low = -MASK_DEPTH
         return covering(storage, min(low, self.low), max(high, self.high))
@@ -102,10 +96,7 @@ class Plan:
             for value in varying[1:]:
                 sets.union(varying[0], value)
         by_root: dict[Value, Group] = {}
-        groups = {value: by_root.setdefault(sets.find(value), Group()) for value in values}
-        for value, group in groups.items():
-            group.values.append(value)
-        return groups
+        return {value: by_root.setdefault(sets.find(value), Group()) for value in values}
 
     def _ties(self) -> Iterator[Sequence[Value]]:
         """Values that must, or had better, have one type."""
@@ -144,8 +135,6 @@ class Plan:
             elif op.kind not in _CARRIERS:
                 for group in read:
                     group.readers.append(op)
-                for group in written:
-                    group.writers.append(op)
                 for group in read + written:
                     group.bits = max(group.bits, scheme.activation_bits)
         for value, group in self.groups.items():
@@ -230,11 +219,15 @@ class Plan:
                 raise CompileError(message, value.producer.source if value.kind else None)
 
     def _needs_more_bits(self, group: Group) -> bool:
-        if group.is_score and group.observer is not None:
-            histogram = group.observer.histogram()
+        if group.observer is None:
+            return False
+        histogram, readers = group.observer.histogram(), {op.kind for op in group.readers}
+        if group.is_score:  # a mask of two values is exact in 8 bits; one on top of a bias is not
             is_deep = min(histogram.low, group.low) <= -MASK_DEPTH / 2
             return is_deep and np.count_nonzero(histogram.counts) > 2
-        if group.is_interface or group.has_table or not self.formats.wide_sums:
+        if group.is_interface or group.has_table or not readers or readers & (PRODUCTS - WEIGHTED):
             return False
-        kinds = {op.kind for op in group.readers}
-        return bool(kinds) and kinds <= _SUMS
+        if self.formats.wide_sums and readers <= _SUMS:
+            return True
+        group.has_outliers = has_outliers(histogram)
+        return group.has_outliers

@@ -7,7 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.interpreter import Interpreter
-from fxdsl.dialects.ir import TensorOp
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import Array
 from fxdsl.lowering.conversion import refusal_reason
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.engine import apply_rules
@@ -17,6 +18,7 @@ from fxdsl.lowering.quantization.groups import Plan
 from fxdsl.lowering.quantization.precision import Precision
 from fxdsl.lowering.quantization.ranges import RangeObserver
 from fxdsl.lowering.quantization.retyping import Retyper
+from fxdsl.lowering.quantization.weights import Weights
 from fxdsl.lowering.rules import RuleSet
 
 
@@ -49,9 +51,15 @@ def quantize(
             raise CompileError(message, op.source)
     precision.prepare(module)
     plan = Plan(module, precision, new_observer)
-    calibrate(Interpreter(module, plan.watch))
+    weights = Weights((op for op, scheme in plan.schemes.items() if scheme), plan.formats)
+
+    def watch(value: Value, array: Array) -> None:
+        plan.watch(value, array)
+        weights.watch(value, array)
+
+    calibrate(Interpreter(module, watch))
     plan.finish()
-    retyper = Retyper(plan)
+    retyper = Retyper(plan, weights)
     for function in plan.functions.values():
         retyper.retype(function)
     apply_rules(module, RuleSet("merge-conversions"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -48,9 +49,9 @@ class Precision:
 
     def prepare(self, module: ModuleOp) -> None:
         """Checks the overrides, and decomposes what the target lacks in integers."""
-        paths = {path for op in all_ops(module) for path in _with_parents(op.source.module)}
+        matching, paths = matching_patterns(module, self.overrides), _module_paths(module)
         for pattern in self.overrides:
-            if not any(_matches(path, pattern) for path in paths):
+            if pattern not in matching:
                 hint = unknown_name("module", pattern, paths).message.partition("; ")[2]
                 raise CompileError(f"the precision pattern '{pattern}' matches no module; {hint}")
 
@@ -122,3 +123,13 @@ def _with_parents(path: str) -> list[str]:
 def _matches(path: str, pattern: str) -> bool:
     # The dot lets "layers.3.*" take in the ops of layers.3 itself, such as its residual sums.
     return fnmatchcase(path, pattern) or fnmatchcase(f"{path}.", pattern)
+
+
+def _module_paths(module: ModuleOp) -> set[str]:
+    return {path for op in all_ops(module) for path in _with_parents(op.source.module)}
+
+
+def matching_patterns(module: ModuleOp, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `overrides` whose patterns match a PyTorch module behind some op."""
+    paths = _module_paths(module)
+    return {k: v for k, v in overrides.items() if any(_matches(path, k) for path in paths)}

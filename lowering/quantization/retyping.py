@@ -16,7 +16,7 @@ from fxdsl.lowering.quantization.fusion import store_state_as
 from fxdsl.lowering.quantization.groups import Group, Plan
 from fxdsl.lowering.quantization.needs import is_mask_constant, operand_need, soften
 from fxdsl.lowering.quantization.roles import COMPARISONS, NORMS, PRODUCTS, WEIGHTED, picks
-from fxdsl.lowering.quantization.weights import quantize_constant, real_array, weight_quantization
+from fxdsl.lowering.quantization.weights import Weights, quantize_constant
 
 
 def convert(value: Value, quantization: Quantization | None) -> Value:
@@ -31,8 +31,8 @@ def convert(value: Value, quantization: Quantization | None) -> Value:
 class Retyper:
     """Changes types in place, and converts wherever an op wants another one than it finds."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.formats = plan, plan.formats
+    def __init__(self, plan: Plan, weights: Weights) -> None:
+        self.plan, self.formats, self.weights = plan, plan.formats, weights
         self.quantization = cache(self._quantization)
         self.buffers: dict[str, Value] = {}
         self.results: dict[str, Sequence[Value]] = {}
@@ -100,20 +100,16 @@ class Retyper:
             if not value.is_float:
                 operands.append(value)
             elif not value.constant:
-                is_factor = op.kind in PRODUCTS and index < 3
+                keeps = op.kind in WEIGHTED and self.plan.groups[value].has_outliers
+                is_factor = op.kind in PRODUCTS and index < 3 and not keeps
                 bits = scheme.activation_bits if is_factor else WIDE
                 operands.append(convert(value, self.planned(value, bits)))
             elif op.kind in WEIGHTED and index == 1:
-                operands.append(self._weight(op, operands[0], scheme))
+                assert operands[0].quant is not None
+                operands.append(self.weights.quantized(op, operands[0].quant, scheme.weight_bits))
             else:
                 operands.append(self._constant(op, index, scheme))
         return operands
-
-    def _weight(self, op: TensorOp, x: Value, scheme: Scheme) -> Value:
-        _, weight, *bias = op.inputs
-        assert x.quant is not None
-        reach = np.abs(real_array(bias[0])) / x.quant.scale if bias and bias[0].constant else None
-        return convert(weight, weight_quantization(weight, scheme.weight_bits, self.formats, reach))
 
     def _constant(self, op: TensorOp, index: int, scheme: Scheme) -> Value:
         """Biases, norm parameters and small operands stay float: targets have their own forms."""
