@@ -7,6 +7,7 @@ ops that are left compute what they did before.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -111,7 +112,7 @@ def minimize(
     parts = 2
     while len(items) > 1:
         bounds = [len(items) * index // parts for index in range(parts + 1)]
-        spans = list(zip(bounds, bounds[1:]))
+        spans = list(pairwise(bounds))
         candidates = [(items[start:stop], 2) for start, stop in spans]
         candidates += [(items[:start] + items[stop:], max(parts - 1, 2)) for start, stop in spans]
         if found := next((c for c in candidates if still_fails(c[0])), None):

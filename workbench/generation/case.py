@@ -1,4 +1,4 @@
-"""One generated graph. Every decision in it is a named choice, so a search can vary one at a time."""
+"""One generated graph. Each decision in it is a named choice, which a search can vary alone."""
 
 import math
 import random
@@ -15,11 +15,15 @@ from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.function import Function, functions
 from fxdsl.dialects.ir import Argument, Value
 from fxdsl.dialects.types import (
+    BF16,
     BOOL,
-    DTYPES,
+    F16,
+    F32,
     FLOATS,
     I8,
     I16,
+    I32,
+    I64,
     U8,
     Array,
     DType,
@@ -35,9 +39,7 @@ Option = TypeVar("Option")
 Choices = dict[str, float]
 """By name, how far along its options each choice lies, from 0 to 1. The plainest come first."""
 
-_DTYPES = [
-    DTYPES[n] for n in "f32 f32 f32 f32 f16 bf16 f16 bf16 i32 i32 i64 i8 ui8 i16 i1 i1".split()
-]
+_DTYPES = (F32, F32, F32, F32, F16, BF16, F16, BF16, I32, I32, I64, I8, U8, I16, BOOL, BOOL)
 _RANKS = (2, 1, 3, 3, 3, 4, 4, 4, 2, 0, 5, 6)
 _SIZES = (2, 3, 1, 4, 2, 3, 1, 4, 5, 6) * 4 + (7, 8, 0)
 _NUMBERS = (2, 0, 1, 3, -1, 0.5, -0.5, 1e-5, 1e-2, 0.1, 4, 6, -2.5, 20, 1e-12, -math.inf, -1e38)

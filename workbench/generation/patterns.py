@@ -89,7 +89,7 @@ class Instance:
 
 
 class Site:
-    """One op in the making. Its recipe asks for operands and attributes; the pattern may fix them."""
+    """One op in the making. Its recipe proposes parts, unless the pattern fixes them."""
 
     def __init__(
         self,

@@ -58,7 +58,7 @@ def _tidied(scope: Scope) -> Scope:
     while len(members) > _MOST_BOXES:
         starts = range(0, len(members), _MOST_BOXES // 2)
         runs = [dict(enumerate(members[start : start + starts.step])) for start in starts]
-        members = [Scope(f"part {n} of {len(runs)}", scope.path, run) for n, run in enumerate(runs, 1)]  # fmt: skip
+        members = [Scope(f"part {n}", scope.path, run) for n, run in enumerate(runs, 1)]
     return Scope(scope.name, scope.path, dict(enumerate(members)))
 
 

@@ -1,0 +1,48 @@
+"""Every built-in rule that needs no target, on generated graphs."""
+
+import pkgutil
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+import fxdsl.lowering
+from fxdsl.dialects import nn
+from fxdsl.dialects.constants import LARGE
+from fxdsl.driver.pipeline import core_passes
+from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.workbench.testing import check_rule
+
+
+def defined_rules():
+    """Found by looking through the package, so that a new rule is checked unasked."""
+    for found in pkgutil.walk_packages(fxdsl.lowering.__path__, "fxdsl.lowering."):
+        for value in vars(import_module(found.name)).values():
+            if isinstance(value, Rule | RuleSet):
+                yield from RuleSet.of("", value).rules
+
+
+def large_repeating_constant(case):
+    _, row = case.data((case.size() + 1,), case.dtype())
+    return nn.const(np.broadcast_to(row, (LARGE, row.size)))
+
+
+RULES = {rule.name: rule for rule in defined_rules()}
+LIKE = {"keep-broadcast-small": large_repeating_constant}
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_rule(name):
+    check_rule(RULES[name], LIKE.get(name), examples=12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RULES)
+def test_rule_at_length(name):
+    check_rule(RULES[name], LIKE.get(name), examples=200, random_seed=1)
+
+
+def test_no_rule_is_left_out():
+    in_passes = {rule for step in core_passes() if step.rules for rule in step.rules.rules}
+    assert in_passes <= set(RULES.values())
+    assert set(defined_rules()) == set(RULES.values()), "two rules have one name"
