@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,7 +49,7 @@ class GraphImporter:
         self._bodies = 0
 
     def origin(self, location: Location) -> Node | None:
-        """The FX node behind an op's `source`, which rewrites hand on to the ops that they build."""
+        """The FX node behind an op's `source`, which rewrites hand on to their new ops."""
         return self._origins.get(id(location), (None, None))[1]
 
     def locate(self, node: Node) -> Location:
@@ -220,11 +221,10 @@ def as_tensor(x: Any) -> Value:
 
 
 def _checked(result: Any, out: Any) -> Any:
-    """`result`, if it has the type that PyTorch recorded."""
+    """`result`, if it has the type that PyTorch recorded. One of several is checked on use."""
     if isinstance(out, list):
-        return [_checked(*pair) for pair in zip(result, out)]
-    if callable(result):
-        return lambda: _checked(result(), out)
+        return [partial(_checked, *pair) for pair in zip(result, out)]
+    result = result() if callable(result) else result
     if out is not None and getattr(result, "type", None) != out:
         got = getattr(result, "type", result)
         raise CompileError(f"its entry gives {got}, but PyTorch gives {out}")

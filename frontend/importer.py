@@ -1,12 +1,14 @@
 """Exported programs as the methods of one module: inputs, weights, state and outputs."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain, product
+from itertools import chain, permutations, product
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
@@ -16,12 +18,12 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.constants import Constant, address
-from fxdsl.dialects.errors import CompileError, Unsupported, first_line, unknown_name
+from fxdsl.dialects.errors import CompileError, Unsupported, unknown_name
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import TensorType, tensor
+from fxdsl.dialects.types import Array, TensorType, tensor
 from fxdsl.frontend.graphs import GraphImporter, as_tensor
-from fxdsl.frontend.mutation import Writes
+from fxdsl.frontend.mutation import Writes, functionalized
 from fxdsl.frontend.operands import Scalar
 from fxdsl.frontend.scalars import scalar_type
 from fxdsl.frontend.sizes import Sizes, dimensions
@@ -78,7 +80,7 @@ class Method:
     def __init__(self, program: ExportedProgram) -> None:
         self._read(program)
         if not self.writes.are_plain:
-            self._read(_functionalized(program))
+            self._read(functionalized(program))
         signature = self.program.graph_signature
         self.inputs = dict(zip(self.graph.placeholders, signature.input_specs))
         by_name = {spec.target or spec.arg.name: node for node, spec in self.inputs.items()}
@@ -88,29 +90,32 @@ class Method:
             if spec.kind.name.endswith("_MUTATION") and spec.target
         }
         """The placeholders whose new values are among the graph's outputs, and where."""
-        self.written = {*self.returned, *self.writes.original.values()}
+        self.written = {*self.returned, *self.writes.original.values()} & self.inputs.keys()
+        if self.written:
+            self._refuse_overlapping_state()
 
     def _read(self, program: ExportedProgram) -> None:
         self.program, self.graph = program, FlatGraph(program.graph_module)
         self.writes = Writes(self.graph)
 
+    def _refuse_overlapping_state(self) -> None:
+        """The graph does not show that a write to one buffer changes another."""
+        by_storage = defaultdict(list)
+        for node, spec in self.inputs.items():
+            if (node.users or node in self.written) and torch.is_tensor(data := self.data(spec)):
+                with _about(spec.target or node.name):
+                    array = to_numpy(data)
+                by_storage[data.untyped_storage().data_ptr()].append((node, array))
+        for views in by_storage.values():
+            for (one, first), (other, second) in permutations(views, 2):
+                if one in self.written and np.shares_memory(first, second):
+                    names = " and ".join(f"'{self.inputs[node].target}'" for node in (one, other))
+                    raise CompileError(f"{names} overlap and one is written: make them one buffer")
+
     def data(self, spec: InputSpec) -> Any:
         """The weight, buffer or constant behind a placeholder."""
         name, weights = spec.target or "", self.program.state_dict
         return weights[name] if name in weights else self.program.constants.get(name)
-
-
-def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
-    """At inference it is its operand. PyTorch would make it a copy, and lose writes to it."""
-    return torch.native_dropout(x, p, train)[0] if train and p else x
-
-
-def _functionalized(program: ExportedProgram) -> ExportedProgram:
-    try:
-        return program.run_decompositions({torch.ops.aten.dropout.default: _dropout})
-    except Exception as error:  # tracing runs the user's own ops
-        reason = first_line(error)
-        raise CompileError(f"PyTorch cannot remove the model's in-place ops: {reason}") from error
 
 
 @contextmanager
@@ -140,11 +145,21 @@ class ProgramImporter(GraphImporter):
             self.module.body.block.add_op(self._method(name, method).op)
 
     def _declare_state(self, buffer: torch.Tensor, name: str) -> None:
-        """Methods share a buffer if they know it by one name, or if it is one tensor."""
-        array = to_numpy(buffer)
-        state = self._state.get(address(array)) or self._state.get(name)
+        with _about(name):
+            array = to_numpy(buffer)
         # A copy, because running the model in PyTorch changes the buffer.
-        self._state[address(array)] = self._state[name] = state or Constant(array.copy(), name)
+        state = self._state_of(array, name) or Constant(array.copy(), name)
+        self._state[address(array), array.shape] = self._state[name] = state
+
+    def _state_of(self, array: Array, name: str) -> Constant | None:
+        """Methods share a buffer if it is one tensor, or if they know it by one name."""
+        if state := self._state.get((address(array), array.shape)):
+            return state
+        if (state := self._state.get(name)) is not None:
+            same_type = (state.shape, state.dtype) == (array.shape, array.dtype)
+            if not (same_type and state.array.tobytes() == array.tobytes()):
+                raise CompileError(f"the methods start the buffer '{name}' from different values")
+        return state
 
     def _method(self, name: str, method: Method) -> Function:
         inputs = [
@@ -191,8 +206,6 @@ class ProgramImporter(GraphImporter):
         with _about(name):
             array = to_numpy(data)
         type_ = tensor(array.shape, array.dtype)
-        if state := self._state.get(address(array)) or self._state.get(name):
-            if (state.shape, state.dtype) != (array.shape, array.dtype):
-                raise CompileError(f"the methods disagree on the type of the buffer '{name}'")
+        if state := self._state_of(array, name):
             return nn.read_state(value=state, name=state.name, out=type_)
         return nn.const(self._weights.setdefault((address(array), type_), Constant(array, name)))

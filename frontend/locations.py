@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import PurePath
 
 from torch.fx import Node
@@ -31,5 +32,5 @@ def _users_frame(stack_trace: str) -> tuple[str, int]:
 def _is_framework(file: str) -> bool:
     # By name, not by this process's torch: a program may have been exported elsewhere.
     parts = PurePath(file).parts
-    installed = (b for a, b in zip(parts, parts[1:]) if a in ("site-packages", "dist-packages"))
+    installed = (b for a, b in pairwise(parts) if a in ("site-packages", "dist-packages"))
     return file.startswith("<eval_with_key>") or not _FRAMEWORKS.isdisjoint(installed)

@@ -1,16 +1,24 @@
 """In-place ops. A write that no view can see is just the functional op, with a new name."""
 
+import copy
 import operator
+import warnings
 from collections import defaultdict
 from functools import cache
+from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
 
+from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.frontend.expansion import is_composite
 from fxdsl.frontend.steps import FlatGraph, Step, nodes_in
 from fxdsl.frontend.table import entry_for
+
+_HIDDEN_VIEWS = ("dropout", "type_as", "unsafe")
+"""In the names of the ops that have an entry and give a view that their schema does not declare."""
 
 
 class Writes:
@@ -66,9 +74,47 @@ def _may_alias(step: Step) -> bool:
     schema = step.op._schema
     if any(result.alias_info is not None for result in schema.returns):
         return True
-    # An op made of other ops may give back a view without saying so.
-    is_unknown_composite = is_composite(step.op) and entry_for(step.op) is None
-    return is_unknown_composite or "dropout" in schema.name or schema.name == "aten::type_as"
+    return _is_unknown_composite(step.op) or any(word in schema.name for word in _HIDDEN_VIEWS)
+
+
+def _is_unknown_composite(op: Any) -> bool:
+    """Such an op may give back a view, as `einsum` does, without its schema saying so."""
+    return isinstance(op, OpOverload) and is_composite(op) and entry_for(op) is None
+
+
+def functionalized(program: ExportedProgram) -> ExportedProgram:
+    """A copy without in-place ops, which takes a second trace.
+
+    PyTorch loses a write to a view that no schema declares, so those are made plain first.
+    """
+    module, defaults = copy.deepcopy(program.graph_module), torch.export.default_decompositions()
+    decompositions = {}
+    for body in (body for body in module.modules() if isinstance(body, GraphModule)):
+        for node in body.graph.nodes:
+            if _gives_back_its_operand(node):
+                node.target, node.args, node.kwargs = (
+                    torch.ops.aten.alias.default,
+                    node.args[:1],
+                    {},
+                )
+            elif _is_unknown_composite(node.target) and node.target in defaults:
+                decompositions[node.target] = defaults[node.target]
+        body.recompile()
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own
+            return program._update(module, program.graph_signature).run_decompositions(
+                decompositions
+            )
+    except Exception as error:  # tracing runs the user's own ops
+        reason = first_line(error)
+        raise CompileError(f"PyTorch cannot remove the model's in-place ops: {reason}") from error
+
+
+def _gives_back_its_operand(node: Any) -> bool:
+    if node.target is torch.ops.aten.type_as.default:
+        return node.meta["val"].dtype == node.args[0].meta["val"].dtype
+    is_dropout = isinstance(node.target, OpOverload) and "dropout" in node.target._schema.name
+    return is_dropout and is_composite(node.target) and not (node.args[1] and node.args[2])
 
 
 @cache
@@ -76,8 +122,8 @@ def functional_form(op: OpOverload) -> OpOverload | None:
     """`add` for `add_`: the op that gives what `op` writes into its first argument."""
     namespace, name = op._schema.name.split("::")
     written = [a.alias_info is not None and a.alias_info.is_write for a in op._schema.arguments]
-    if not name.endswith("_") or any(written[1:]) or torch.Tag.nondeterministic_seeded in op.tags:
-        return torch.ops.aten.dropout.default if op is torch.ops.aten.dropout_.default else None
+    if not name.endswith("_") or any(written[1:]):
+        return None
     name = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
     packet = getattr(getattr(torch.ops, namespace), name, None)
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []

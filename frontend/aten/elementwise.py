@@ -6,7 +6,7 @@ from typing import Any
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import BOOL, FLOATS, I32, TensorType, finite_range
+from fxdsl.dialects.types import BOOL, FLOATS, I32, TensorType, finite_range, tensor
 from fxdsl.frontend.operands import (
     Operand,
     along,
@@ -153,6 +153,8 @@ def masked_fill(x: Value, mask: Value, value: Operand, out: TensorType) -> Value
 
 @imports("clamp clip")
 def clamp(x: Value, low: Any = None, high: Any = None, *, out: TensorType) -> Value:
+    if out.dtype == BOOL:
+        return cast(clamp(x, low, high, out=tensor(out.shape, I32)), BOOL)
     x = cast(x, out.dtype)
     bounds = -math.inf if low is None else low, math.inf if high is None else high
     if all(isinstance(bound, int | float) for bound in bounds) and bounds[0] <= bounds[1]:

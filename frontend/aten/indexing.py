@@ -11,7 +11,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.nn.shapes import inverse, resized
 from fxdsl.dialects.types import BOOL, I32, I64, U8, Array, TensorType
-from fxdsl.frontend.aten.elementwise import divide_down
+from fxdsl.frontend.aten.elementwise import add, divide_down
 from fxdsl.frontend.operands import (
     Operand,
     Scalar,
@@ -260,7 +260,9 @@ def index(x: Value, indices: Indices) -> Value:
 def index_put(x: Value, indices: Indices, values: Value, accumulate: bool = False) -> Value:
     values = cast(values, x.dtype)
     (axis, first), *more = ((axis, i) for axis, i in enumerate(indices) if i is not None)
-    if _is_mask(first) and not more and known(first) is None and not accumulate:
+    if _is_mask(first) and not more and known(first) is None:
+        if accumulate:
+            return add(x, index_put(full(x.shape, 0, x.dtype), indices, values), out=x.type)
         return _put_where(x, axis, cast(first, BOOL), values)
     indexed = _Indexed(x, indices)
     outer, inner, flat = indexed.outer, indexed.inner, reshape(indexed.index, [indexed.index.size])

@@ -53,6 +53,17 @@ def addbmm(bias: Value, a: Value, b: Value, *, out: TensorType, **factors: float
     return addmm(bias, a, b, out=out, **factors)
 
 
+@imports("_grouped_mm transformers::grouped_mm_fallback")
+def grouped_mm(x: Value, weights: Value, ends: Any = None, *rest: Any, out: TensorType) -> Value:
+    """Shapes are static, so every expert takes all rows, and each row then picks its own."""
+    is_plain = (x.rank, weights.rank) == (2, 3) and ends is not None and not any(rest)
+    refuse_unless(is_plain, "it must multiply groups of rows by one matrix each, without a bias")
+    rows = reshape(cast(iota(x.shape[0]), ends.dtype), (1, x.shape[0], 1))
+    groups = nn.sum(cast(rows >= reshape(ends, (ends.size, 1, 1)), I64), axes=[0])
+    chosen = nn.equal(groups, reshape(iota(ends.size), (ends.size, 1, 1)))
+    return reshape(nn.sum(nn.select(chosen, x @ weights, 0), axes=[0]), out.shape)
+
+
 @imports("bilinear")
 def bilinear(a: Value, b: Value, weight: Value, bias: Value | None = None) -> Value:
     pairs = reshape(a, (*a.shape, 1)) * reshape(b, (*b.shape[:-1], 1, b.shape[-1]))
@@ -200,6 +211,11 @@ def attention(
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
     result = nn.attention(query, key, value, mask and _additive(mask, out), scale=scale)
     return reshape(result, out.shape)
+
+
+@imports("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(*args: Any, attn_mask: Any = None, scale: Any = None, out: Any) -> list[Any]:
+    return [attention(*args[:3], attn_mask, *args[3:], scale=scale, out=out[0]), _only_for_training]
 
 
 def _additive(mask: Value, out: TensorType) -> Value:

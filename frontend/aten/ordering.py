@@ -7,7 +7,7 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import BOOL, I32, TensorType
+from fxdsl.dialects.types import BOOL, F32, I32, TensorType
 from fxdsl.frontend.operands import (
     along,
     at_least_1d,
@@ -20,7 +20,7 @@ from fxdsl.frontend.operands import (
     promoted,
     reshape,
 )
-from fxdsl.frontend.table import imports
+from fxdsl.frontend.table import imports, refuse_unless
 
 Types = list[TensorType]
 
@@ -93,6 +93,15 @@ def searchsorted(
 
 
 imports("bucketize")(lambda x, edges, *, out, **options: searchsorted(edges, x, out=out, **options))
+
+
+@imports("histc")
+def histc(x: Value, bins: int = 100, low: float = 0, high: float = 0) -> Value:
+    refuse_unless(low < high, "its range must be given")
+    values = reshape(cast(x, F32), (1, x.size))
+    places = nn.clamp(nn.floor((values - low) * bins / (high - low)), max=bins - 1)
+    hits = nn.equal(places, np.arange(bins)[:, None]) & (values <= high)
+    return reshape(cast(nn.sum(cast(hits, I32), axes=[1]), x.dtype), [bins])
 
 
 def _scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:

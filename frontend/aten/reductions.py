@@ -7,7 +7,7 @@ from typing import Any
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import BOOL, I32, TensorType
+from fxdsl.dialects.types import BOOL, I32, TensorType, tensor
 from fxdsl.frontend.operands import (
     Axes,
     at_least_1d,
@@ -49,7 +49,7 @@ def _quantifier(name: str, extreme: Callable[..., Value]) -> None:
     def entry(x: Value, dim: Axes = None, keepdim: bool = False, *, out: TensorType) -> Value:
         x = cast(x, BOOL)
         if dim != []:  # here alone, an empty list names no axis
-            x = extreme(x, dim, out=TensorType(out.shape, BOOL))
+            x = extreme(x, dim, out=tensor(out.shape, BOOL))
         return cast(x, out.dtype)
 
 

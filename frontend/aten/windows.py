@@ -90,16 +90,15 @@ class _Window:
     """A pool's window. In ceil mode the last one may stick out past the padding, by `overhang`."""
 
     def __init__(self, x: Value, out: TensorType, count: int, *sizes: Sizes) -> None:
-        kernel, stride, padding, dilation = sizes
+        kernel, stride, padding, dilation, ceil_mode = sizes
         self.kernel, self.strides = _each(kernel, count), _each(stride or kernel, count)
         self.padding, self.dilations = _each(padding, count), _each(dilation, count)
         self.space, self.counts = x.shape[-count:], out.shape[-count:]
-        self.overhang = (0,) * count
-
-    def reach_to_the_end(self) -> None:
         spans = reach(self.kernel, self.dilations)
         axes = zip(self.counts, self.strides, spans, self.space, self.padding)
-        self.overhang = tuple(max((n - 1) * s + k - size - 2 * p, 0) for n, s, k, size, p in axes)
+        self.overhang = [
+            max((n - 1) * s + k - size - 2 * p, 0) if ceil_mode else 0 for n, s, k, size, p in axes
+        ]
 
     @property
     def attrs(self) -> dict[str, Shape]:
@@ -129,9 +128,9 @@ def max_pool(
     out: Any,
 ) -> Any:
     has_indices = isinstance(out, list)
-    window = _Window(x, out[0] if has_indices else out, count, kernel, stride, padding, dilation)
-    if ceil_mode:
-        window.reach_to_the_end()
+    window = _Window(
+        x, out[0] if has_indices else out, count, kernel, stride, padding, dilation, ceil_mode
+    )
     result = channels_last(
         x, count, partial(nn.max_pool, dilations=window.dilations, **window.attrs)
     )
@@ -173,19 +172,28 @@ def avg_pool(
     *,
     out: TensorType,
 ) -> Value:
-    window = _Window(x, out, count, kernel, stride, padding, 1)
-    if ceil_mode:
-        window.reach_to_the_end()
+    window = _Window(x, out, count, kernel, stride, padding, 1, ceil_mode)
+    if not x.is_float:
+        return _integer_mean(x, window, _divisors(window, count_padding, divisor), out)
     result = channels_last(x, count, partial(nn.avg_pool, **window.attrs))
     if divisor is None and not (count_padding and any(window.padding)):
         return result
+    return result * (_divisors(window, False, None) / _divisors(window, count_padding, divisor))
 
-    def taps_within(margins: Shape) -> Array:
-        axes = zip(window.positions(), margins, window.space)
-        counts = [((at >= -margin) & (at < size + margin)).sum(1) for at, margin, size in axes]
-        return reduce(np.multiply.outer, counts)
 
-    return result * (taps_within((0,) * count) / (divisor or taps_within(window.padding)))
+def _divisors(window: _Window, count_padding: bool, divisor: int | None) -> Array:
+    """What the sum of each window is divided by."""
+    margins = [padding * count_padding for padding in window.padding]
+    axes = zip(window.positions(), margins, window.space)
+    counts = [((at >= -margin) & (at < size + margin)).sum(1) for at, margin, size in axes]
+    return np.asarray(divisor or reduce(np.multiply.outer, counts))
+
+
+def _integer_mean(x: Value, window: _Window, divisors: Array, out: TensorType) -> Value:
+    others = (0,) * (x.rank - len(window.space))
+    x = nn.pad(x, before=others + window.padding, after=others + window.attrs["after"])
+    elements, _ = _window_elements(x, [at + n for at, n in zip(window.positions(), window.padding)])
+    return reshape(nn.sum(elements, axes=[2]), out.shape) / divisors
 
 
 def _adaptive_positions(size: int, count: int) -> tuple[Array, Array]:

@@ -38,9 +38,9 @@ def test_symbols_print_parse_and_survive_canonicalization(exported):
     module = fxdsl.import_program(exported[1])
     fxdsl.run_pipeline(module, "canonicalize")
     assert op_counts(module)["nn.rms_norm"] == op_counts(module)["nn.linear"] == 1
-    text = print_module(module)
+    text = print_module(module, locations=False)
     assert "tensor<{batch}x{x_dim1}x4xf32>" in text
-    assert print_module(parse_module(text)) == text
+    assert print_module(parse_module(text), locations=False) == text
 
 
 def test_sizes_specialize(exported):

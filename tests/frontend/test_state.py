@@ -129,3 +129,16 @@ def test_methods_share_weights_and_state():
     interpreter = Interpreter(module)
     for name, model in [("read", read), ("add", add), ("read", read)]:
         assert_matches(model(X), interpreter.run([to_numpy(X)], name), 120)
+
+
+def test_overlapping_buffers_are_refused():
+    whole = X.clone()
+    model = Call(lambda x, whole, row: whole.add_(x) + row, whole=whole, row=whole[0])
+    with pytest.raises(fxdsl.CompileError, match="'whole' and 'row' overlap"):
+        fxdsl.import_program(export(model, [X]))
+
+
+def test_one_name_for_different_buffers_is_refused():
+    programs = {str(n): export(Call(buffer_under_no_grad, state=X + n), [X]) for n in (1, 2)}
+    with pytest.raises(fxdsl.CompileError, match="'state' from different values"):
+        fxdsl.import_program(programs)
