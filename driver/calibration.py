@@ -80,6 +80,12 @@ def QUANTIZE(
     quantizer_for(scheme, calibration, conventions, device, overrides)(module)
 
 
+def flat_samples(calibration: Any, conventions: Mapping[str, "Convention"]) -> dict[str, list[Any]]:
+    """Each method's samples, as lists of arrays."""
+    by_method = _by_method(calibration, conventions).items()
+    return {name: [_arrays(s, conventions[name]) for s in samples] for name, samples in by_method}
+
+
 def _by_method(calibration: Any, conventions: Mapping[str, "Convention"]) -> Mapping[str, Any]:
     if isinstance(calibration, str | Path):
         calibration = _read_samples(Path(calibration), conventions)

@@ -1,6 +1,7 @@
 """From a model to an artifact."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -51,6 +52,11 @@ def compile(
     if quantize is None and (calibration is not None or precision):
         raise CompileError("calibration and precision need a scheme, such as quantize='int8'")
     programs = {} if isinstance(model, ModuleOp) else _programs(model, example_inputs)
+    if fallback and programs:
+        from fxdsl.driver.fallback import compile_with_fallback
+
+        whole = partial(compile, target=device, quantize=quantize, rules=rules, passes=passes)
+        return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
     with paused_garbage_collection():
         module = import_program(programs, sizes) if programs else _checked_copy(model)
         require_static(module)

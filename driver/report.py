@@ -34,7 +34,7 @@ def describe(module: ModuleOp) -> Report:
     return Report(
         ops=dict(Counter(op.name for op in ops if not op.kind.is_constant).most_common()),
         weight_bytes=sum(constants.values()),
-        peak_activation_bytes=max(map(_peak_activation_bytes, methods(module))),
+        peak_activation_bytes=max(map(_peak_activation_bytes, methods(module)), default=0),
         methods={
             method.name: {
                 "inputs": [_port(value) for value in method.inputs],

@@ -51,7 +51,7 @@ class Isolated:
         self.tool = tool
         self.output = ""
         """What the child printed during the latest call."""
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (closed by _stop)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed by _stop)
         self._calling = threading.Lock()
         with _forking:
             self._pipe, far_end = Pipe()
@@ -98,7 +98,7 @@ class Isolated:
     def _take_output(self) -> None:
         self._log.seek(0)
         self.output = self._log.read().decode(errors="replace")
-        self._log.truncate(0)
+        self._log.truncate(self._log.seek(0))  # the child writes at this position too
 
 
 def _failure(headline: str, output: str) -> CompileError:

@@ -76,7 +76,9 @@ def test_methods_share_weights_and_state():
     for name in ("main", "prefill", "main"):
         x, places = calls[name]
         with torch.no_grad():
-            assert_matches(model(x, places), runner.run([x.numpy(), places.int().numpy()], name), 90)
+            assert_matches(
+                model(x, places), runner.run([x.numpy(), places.int().numpy()], name), 90
+            )
     with pytest.raises(fxdsl.CompileError, match="did you mean 'prefill'"):
         runner.run([], "prefil")
 

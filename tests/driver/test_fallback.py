@@ -1,0 +1,101 @@
+"""`fallback=True`: what a target lacks runs on the CPU."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import fxdsl
+from tests.support import assert_matches, assert_on_target, eager, export
+
+
+def in_float64(x):
+    return x.double().sin().float()
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        left, right = in_float64(self.first(x)), in_float64(self.second(x).relu())
+        return self.second(left * right) + x
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.tensor([1.0, 2.0]))
+
+    def forward(self, x, scale):
+        self.total += in_float64(x * scale)
+        x.mul_(0.5)
+        return {"total": self.total.exp(), "scale": scale}
+
+
+@pytest.mark.parametrize("target", ["tosa", "qnn"])
+def test_the_parts_are_as_few_as_possible(target, tmp_path):
+    artifact = assert_on_target(target, Mixed(), (torch.randn(2, 8),), fallback=True)
+    report = artifact.report()
+    assert report["partitions"] == 2
+    assert len(report["cpu"]) == 6
+    assert all("float64" in op["reason"] and __file__ in op["source"] for op in report["cpu"])
+    artifact.save(tmp_path / "model.pte")
+    with pytest.raises(fxdsl.CompileError, match=r"only be saved as a \.pte"):
+        artifact.save(tmp_path / ("model.tosa" if target == "tosa" else "model.bin"))
+
+
+def test_a_model_that_fits_stays_whole():
+    artifact = assert_on_target("tosa", nn.Linear(2, 2), (torch.ones(2),), fallback=True)
+    assert "cpu" not in artifact.report()
+
+
+def test_an_int64_that_overflows_never_reaches_the_target():
+    def model(ids, x):
+        return ((ids * 2**40 + 3) % 1000003 - 5).float() * x.exp()
+
+    assert_on_target("tosa", model, (torch.tensor([7, 900]), torch.rand(2)), fallback=True)
+
+
+def test_shapes_that_depend_on_data():
+    artifact = assert_on_target(
+        "tosa", lambda x: x.tanh()[x > 0] * 2, [torch.ones(4)], fallback=True
+    )
+    assert artifact.run(torch.tensor([1.0, -1.0, -1.0, 2.0])).shape == (2,)
+
+
+@pytest.mark.parametrize("target", ["tosa", "qnn"])
+def test_state_and_written_inputs(target):
+    model, x = Stateful(), torch.tensor([0.5, 1.0])
+    artifact = fxdsl.compile(model, (x.clone(), 3), target=target, fallback=True)
+    twin, ours = copy.deepcopy(model), x.clone()
+    for _ in range(3):
+        assert_matches(twin(x, 3), artifact.run(ours, 3), 40)
+        assert_matches(x, ours, 40)
+
+
+def test_several_sizes_share_their_state():
+    model = Stateful()
+    model.forward = lambda x: model.total.add_(in_float64(x.exp()).sum(0)) * 2
+    shapes = {"x": {0: torch.export.Dim("batch")}}
+    program = torch.export.export(model, (torch.ones(3, 2),), dynamic_shapes=shapes)
+    artifact = fxdsl.compile(program, target="qnn", sizes={"batch": [2, 4]}, fallback=True)
+    for x in torch.rand(2, 2), torch.rand(4, 2), torch.rand(2, 2):
+        assert_matches(model(x), artifact.run(x), 40)
+
+
+def test_each_part_is_calibrated_on_what_reaches_it():
+    model, samples = Mixed(), [(torch.randn(2, 8),) for _ in range(4)]
+    options = {"quantize": "int8", "calibration": iter(samples), "precision": {"first": "a16w8"}}
+    artifact = fxdsl.compile(model, samples[0], target="ethos-u85-256", fallback=True, **options)
+    assert_matches(eager(model, samples[1]), artifact.run(*samples[1]), 25)
+    assert all(figures["vela"]["cycles"] > 0 for figures in artifact.report()["delegates"])
+
+
+def test_an_op_that_the_cpu_lacks_too_is_refused():
+    program = export(lambda x: torch.linalg.eigvalsh(x @ x.t()), [torch.ones(2, 2)])
+    with pytest.raises(fxdsl.CompileError, match="eigh"):
+        fxdsl.compile(program, target="tosa", fallback=True)
