@@ -3,7 +3,6 @@
 import sys
 import textwrap
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,9 +11,9 @@ from fxdsl.cli import extensions
 from fxdsl.cli.arrays import read_arrays
 from fxdsl.cli.command import Arguments, Failed
 from fxdsl.cli.diagnostics import render, unmet_expectations
-from fxdsl.cli.streams import quoting, read_ir, write_ir
+from fxdsl.cli.streams import quoting, read_ir, write_ir, write_parts
 from fxdsl.dialects.errors import CompileError, Location
-from fxdsl.dialects.files import atomic_file, check_writable
+from fxdsl.dialects.files import check_writable
 from fxdsl.dialects.function import all_ops, verify
 from fxdsl.dialects.ir import LocationAttr
 from fxdsl.dialects.text import storage
@@ -77,19 +76,16 @@ def _transform(
     return module, [error] if error else []
 
 
-def _write(parts: Sequence[tuple[storage.Source, ModuleOp]], arguments: Arguments) -> None:
-    many_in_a_file = arguments.split_input_file and arguments.output != "-"
-    with atomic_file(arguments.output) if many_in_a_file else nullcontext() as file:
-        for index, (source, module) in enumerate(parts):
-            _forget_places_in(source, module)
-            weights = not (arguments.no_weights or source.lacks_weights)
-            if index:
-                (file or sys.stdout.buffer).write(storage.SEPARATOR)
-            with quoting(source):
-                if file:
-                    storage.write_stream(module, file, weights, not arguments.no_locations)
-                else:
-                    write_ir(module, arguments.output, weights, not arguments.no_locations)
+def _write(results: Sequence[tuple[storage.Source, ModuleOp]], arguments: Arguments) -> None:
+    parts, locations = [], not arguments.no_locations
+    for source, module in results:
+        _forget_places_in(source, module)
+        parts.append((module, not (arguments.no_weights or source.lacks_weights)))
+    if len(parts) == 1:
+        [(module, weights)] = parts
+        write_ir(module, arguments.output, weights, locations)
+    else:
+        write_parts(parts, arguments.output, locations)
 
 
 def _forget_places_in(source: storage.Source, module: ModuleOp) -> None:

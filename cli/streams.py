@@ -3,14 +3,16 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.cli.command import Failed
 from fxdsl.cli.diagnostics import render
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.files import atomic_file, file_errors
 from fxdsl.dialects.text import storage
 
 
@@ -23,18 +25,29 @@ def read_ir(path: str, split: bool = False) -> list[storage.Source]:
 
 
 def write_ir(module: ModuleOp, path: str, weights: bool = True, locations: bool = True) -> None:
-    if path != "-":
-        storage.save_module(module, path, weights=weights, locations=locations)
+    if path == "-":
+        write_parts([(module, weights)], path, locations)
     else:
-        storage.write_stream(module, sys.stdout.buffer, weights and _output_is_kept(), locations)
+        storage.save_module(module, path, weights=weights, locations=locations)
 
 
-def _output_is_kept() -> bool:
-    """False for a terminal and for the null device."""
-    try:
-        return not stat.S_ISCHR(os.fstat(sys.stdout.fileno()).st_mode)
-    except OSError:
-        return True
+def write_parts(parts: Sequence[tuple[ModuleOp, bool]], path: str, locations: bool = True) -> None:
+    """Writes modules one after another, each followed by its weights if its flag says so."""
+    with _standard_output() if path == "-" else atomic_file(path) as stream:
+        is_kept = not stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)  # no terminal or null device
+        for index, (module, weights) in enumerate(parts):
+            stream.write(storage.SEPARATOR if index else b"")
+            storage.write_stream(module, stream, weights and is_kept, locations)
+
+
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    # Under `python -u`, sys.stdout.buffer is a raw file, which may take only part of a write.
+    with (
+        file_errors("write", "to standard output"),
+        open(sys.stdout.fileno(), "wb", closefd=False) as stream,
+    ):
+        yield stream
 
 
 @contextmanager
