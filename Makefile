@@ -3,26 +3,56 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: env demo test test-slow lint fuzz bench docs
+# The tests open the HTML report in Chromium, and run VGF files on Mesa's Vulkan driver.
+SYSTEM_PACKAGES := chromium chromium-driver libvulkan1 mesa-vulkan-drivers
+SUDO := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
+
+.PHONY: env system demo test test-slow test-latest lint docs fuzz coverage bench
 
 env: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,qnn]'
 	touch $@
+
+system:
+	@if command -v apt-get >/dev/null && ! dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1; then \
+		$(SUDO) apt-get update -qq && \
+		$(SUDO) apt-get install -qq --yes --no-install-recommends $(SYSTEM_PACKAGES); \
+	fi
 
 demo: env
 	$(BIN)/python -m examples.demo
 
-test: env
+test: env system
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
-test-slow: env
+test-slow: env system
 	$(BIN)/pytest -m slow
+
+# The same tests on the newest release of ExecuTorch and the QNN libraries that go with it.
+test-latest: system
+	$(PYTHON) -m venv $(VENV)-latest
+	$(VENV)-latest/bin/pip install --quiet --editable '.[dev,qnn-latest]'
+	OMP_NUM_THREADS=1 $(VENV)-latest/bin/pytest --numprocesses 2
 
 lint: env
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
+
+docs: env
+	$(BIN)/python -m docs.generate
+
+fuzz: env
+	$(BIN)/python -m tests.fuzz
+
+coverage: env
+	$(BIN)/python -m benchmarks.coverage
+
+bench: env
+	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib tabulate
+	$(BIN)/pip install --quiet --no-deps torch-mlir==20261001
+	$(BIN)/python -m benchmarks.bench

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -136,7 +137,8 @@ class RuleSet:
         """These rules behind one more guard, which may also refuse with a reason."""
 
         def guard(rule: Rule) -> Rule:
-            result = Rule(rule.name, rule.patterns, rule.body, rule.quantized)
+            result = copy(rule)
+            vars(result).pop("_readers", None)
             result.parameters = ("op", *rule.parameters)
             result.body = lambda op, *arguments: rule.body(*arguments) if applies(op) else None
             return result
