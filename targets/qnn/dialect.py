@@ -177,7 +177,7 @@ Neuron = _op("ElementWiseNeuron", "x", _broadcast, operation=int, alpha=float, b
 
 FullyConnected = _op("FullyConnected", "x weight bias?", _rows_times)
 MatMul = _op("MatMul", "a b", _product, transpose_in0=bool, transpose_in1=bool)
-Softmax, LogSoftmax = (_op(name, "x", _along, axis=int) for name in ("Softmax", "LogSoftmax"))
+Softmax = _op("Softmax", "x", _along, axis=int)
 RmsNorm = _op("RmsNorm", "x gamma beta", _normalized, epsilon=float, axes=Shape)
 LayerNorm = _op("LayerNorm", "x gamma beta", _normalized, epsilon=float, axes=Shape)
 GroupNorm = _op("GroupNorm", "x gamma beta", _normalized, epsilon=float, group=int)

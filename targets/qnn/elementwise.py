@@ -23,9 +23,8 @@ from fxdsl.dialects.types import (
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import has_full_range, in_float, native, scalar_like
-from fxdsl.targets.qnn.float16 import LARGEST, float16_bound
-from fxdsl.targets.qnn.limits import require_native, require_sizes
-from fxdsl.targets.qnn.tensors import MAX_RANK
+from fxdsl.targets.qnn.float16 import LARGEST, float16_bound, largest, saturated
+from fxdsl.targets.qnn.limits import require_native, require_ranks, require_sizes
 
 ELEMENTWISE = RuleSet("lower-elementwise-to-qnn")
 
@@ -33,7 +32,6 @@ _DIRECT = {
     nn.add: qnn.Add,
     nn.sub: qnn.Subtract,
     nn.mul: qnn.Multiply,
-    nn.div: qnn.Divide,
     nn.maximum: qnn.Maximum,
     nn.minimum: qnn.Minimum,
     nn.equal: qnn.Equal,
@@ -59,6 +57,9 @@ _DIRECT = {
     nn.hardswish: qnn.HardSwish,
     nn.gelu: qnn.Gelu,  # the two forms of GELU differ by less than HTP's own error
 }
+# Beyond these magnitudes HTP's float results are nonsense, and the true ones no longer change.
+_DOMAINS = {nn.exp: 80, nn.atan: 1 << 14}
+_LARGEST_EXPONENT = 5  # a power takes the exponential of up to this times the base's logarithm
 _FLOATS = (F16, BF16, F32)
 _FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
 
@@ -66,13 +67,27 @@ _FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
 def direct(kind: OpKind, op: TensorOp, **parameters: object) -> Value:
     """`op` as one QNN op on the same operands."""
     require_native(kind, op)
-    return kind(*op.inputs, out=op.output.type, **parameters)
+    return kind(*map(saturated, op.inputs), out=op.output.type, **parameters)
 
 
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
 def lower_elementwise(op: TensorOp) -> Value:
     """The ops that QNN has as they are."""
-    return direct(_DIRECT[op.kind], op)
+    kind, limit = _DIRECT[op.kind], _DOMAINS.get(op.kind)
+    if limit is None or op.is_quantized:
+        return direct(kind, op)
+    require_native(kind, op)
+    return kind(nn.clamp(op.inputs[0], min=-limit, max=limit), out=op.output.type)
+
+
+@ELEMENTWISE.rule(nn.div, quantized=True)
+def lower_div(a: Value, b: Value, op: TensorOp) -> Value:
+    """HTP multiplies by a float16 reciprocal, which is zero for divisors from 16384 on."""
+    require_native(qnn.Divide, op)
+    if a.is_float and not op.is_quantized and not (b.constant and largest(b) < 1 << 14):
+        shrink = nn.select(nn.abs(b) > 1, nn.const(0.25, b.dtype), 1)
+        a, b = a * shrink, b * shrink
+    return qnn.Divide(a, b, out=op.output.type)
 
 
 @ELEMENTWISE.rule(nn.reciprocal)
@@ -96,10 +111,11 @@ def lower_round(x: Value, op: TensorOp) -> Value:
 
 
 @ELEMENTWISE.rule(nn.pow)
-def lower_pow(base: Value, exponent: Value, op: TensorOp) -> Value:
-    """HTP takes zero to the power of zero for zero."""
-    result = direct(qnn.Power, op)
-    return result if base.scalar or exponent.scalar else nn.select(nn.equal(exponent, 0), 1, result)
+def lower_pow(exponent: Value, op: TensorOp) -> Value:
+    """HTP's Power is wrong around a base of zero, and where its result leaves float32's range."""
+    power = exponent.scalar or 0
+    require(0 < power < _LARGEST_EXPONENT and power % 1, "HTP is wrong for such exponents")
+    return direct(qnn.Power, op)
 
 
 @ELEMENTWISE.rule(nn.clamp, quantized=True)
@@ -142,11 +158,15 @@ def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
     """Most pairs go through int32. QNN's Cast saturates, and to bool it is not `!= 0`."""
     require(x.dtype in (*_FLOATS, BOOL, U8, I8, I16, I32, I64), "HTP cannot read this type")
     require(dtype in (*_FLOATS, BOOL, U8, I8, I32, I64), f"HTP cannot give {DTYPE_NAMES[dtype]}")
-    require_sizes(op, MAX_RANK)
+    if I64 in (x.dtype, dtype):
+        require_sizes(op)
+        narrow = _cast(x, I32) if x.dtype == I64 else nn.cast(x, dtype=I32)
+        return _cast(narrow, I64) if dtype == I64 else nn.cast(narrow, dtype=dtype)
+    require_ranks(op)
     if dtype == BOOL:
         x = x if x.is_float else _cast(x, I32)
         return qnn.NotEqual(x, 0, out=op.output.type)
-    if x.dtype == BOOL and dtype != I64:
+    if x.dtype == BOOL:
         return _cast(x, dtype)
     if not (x.is_float and dtype in _FLOATS):
         x = _cast(x, I32)
@@ -162,7 +182,7 @@ def lower_quantize(x: Value, op: TensorOp) -> Value:
     """HTP saturates at the limits of the storage, so narrower ones take a clamp."""
     type_, goal = op.output.type, op.output.quant
     assert goal is not None
-    require_sizes(op, MAX_RANK)
+    require_ranks(op)
     require(native(goal), "HTP's activations have 8 or 16 bits")
     kind = qnn.Convert if x.quant else qnn.Quantize
     if has_full_range(goal):
@@ -179,6 +199,6 @@ def lower_dequantize(x: Value, op: TensorOp) -> Value:
     """A constant that float ops read is stored as floats."""
     if x.constant is not None:
         return in_float(x)
-    require_sizes(op, MAX_RANK)
+    require_ranks(op)
     require(x.quant and native(x.quant), "HTP's activations have 8 or 16 bits")
     return qnn.Dequantize(x, out=op.output.type)

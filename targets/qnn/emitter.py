@@ -21,6 +21,7 @@ _SCALAR_TYPES = {bool: "BOOL_8", int: "UINT_32", float: "FLOAT_32"}
 _TRAFFIC = re.compile(r"\b(spill|fill|write_total|read_total)_bytes=(\d+)")
 _TRAFFIC_NAMES = {"read_total": "read", "write_total": "write", "spill": "spill", "fill": "fill"}
 _COMPLAINT = re.compile(r"<E> (?:\[\d+\] )?(?!QnnBackend_validateOpConfig|Failed to validate)(.+)")
+_ERROR = re.compile(r"\[ERROR\] \[Qnn ExecuTorch\]: +(.+)")
 _NO_DATA = np.empty(0)
 
 
@@ -41,7 +42,9 @@ def compile_context(
                     reason = f"HTP refuses it: {said}" if said else "HTP refuses it"
                 refusals.append(Refusal(ops[index].signature, reason, ops[index].source))
             raise Unsupported(target, refusals, "Change these lines, or their types and sizes.")
-        context = compiler.call("compile")
+        if not (context := compiler.call("compile")):
+            errors = dict.fromkeys(_ERROR.findall(compiler.output))
+            raise CompileError("\n  ".join(["HTP could not compile the graph:", *errors][:10]))
         counts = _TRAFFIC.findall(compiler.output)
     totals = {
         name: sum(int(n) for k, n in counts if k == key) for key, name in _TRAFFIC_NAMES.items()
@@ -83,8 +86,6 @@ class _Compiler:
         if self.manager.InitContext(names).value != 0:
             raise RuntimeError("it could not create a context")
         blob = self.manager.Compile(names, [[*graph.wrappers.values()] for graph in self.graphs])
-        if not blob.size:
-            raise RuntimeError("it could not compile the graph")
         return blob[self.binding.GetQNNCtxBinAlignment() :].tobytes()
 
 

@@ -22,6 +22,7 @@ ENCODINGS = RuleSet("fit-encodings")
 
 _UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
 _COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
+_SHARING = PICKING | {nn.scatter_elements}
 _FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
 (x,) = captures("x")
 
@@ -150,7 +151,7 @@ def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:
         low, high = _FIXED_RESULTS[op.kind]
         step = (high - low) / (1 << 8 * storage.itemsize)
         return Quantization.of(storage, step, round(-low / step))
-    if op.kind in PICKING:
+    if op.kind in _SHARING:
         data = floats(op.inputs)
         source = data[0].quant if len(data) == 1 and op.kind is not nn.pad else None
         return (source and native(source)) or native(op.output.quant)
@@ -165,7 +166,7 @@ def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | No
         return quant.quantize(value, quant=_weight_encoding(value, True))
     if index > 0 and value.constant and (op.kind in WEIGHTED or op.kind in NORMS):
         return value  # its encoding depends on the others', and the op's own rule gives it
-    if op.kind in PICKING:
+    if op.kind in _SHARING:
         return quant.quantize(value, quant=result)
     if (wanted := value.quant and native(value.quant, storage)) is None:
         value = quantize_constant(value, storage)

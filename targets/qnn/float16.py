@@ -15,9 +15,10 @@ from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import KINDS, Attrs, TensorOp, Value
 from fxdsl.dialects.types import BF16, F16, F32, finite_range, tensor
-from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.rules import RuleSet, captures, require
 
 LARGEST = finite_range(F16)[1]
+_SECOND_LARGEST = LARGEST - 32
 _SMALLEST_NORMAL, _SMALLEST = 2.0**-14, 2.0**-24
 
 _ORDERING = {nn.greater, nn.greater_equal, nn.equal, nn.maximum, nn.minimum, nn.argmax, nn.argsort}
@@ -31,6 +32,7 @@ _WITH_CONSTANTS += [nn.concat, nn.scatter, nn.scatter_elements]
 _reaches: WeakKeyDictionary[Constant, tuple[float, bool]] = WeakKeyDictionary()
 
 FLOAT16 = RuleSet("fit-float16")
+(x,) = captures("x")
 
 
 def _reach(value: Value) -> tuple[float, bool]:
@@ -44,10 +46,14 @@ def _reach(value: Value) -> tuple[float, bool]:
     return _reaches[constant]
 
 
+def largest(constant: Value) -> float:
+    return _reach(constant)[0]
+
+
 def is_huge(value: Value) -> bool:
     """Whether this is a constant with a number that float16 arithmetic cannot keep."""
-    largest, is_finite = _reach(value)
-    return largest > LARGEST or not is_finite
+    size, is_finite = _reach(value)
+    return size > LARGEST or not is_finite
 
 
 def is_mask(op: TensorOp) -> bool:
@@ -89,20 +95,21 @@ def require_float16_constants(op: TensorOp) -> None:
         require(_factor(op), reason)
 
 
-@FLOAT16.rule(*_WITH_CONSTANTS)
-def saturate_mask(op: TensorOp) -> Value | None:
-    """Makes numbers such as float32's lowest float16's own. Infinity stays beyond them."""
-    if not any(_reach(value)[0] > LARGEST for value in op.inputs):
-        return None
-    require(is_mask(op), "its huge constant is no mask")
+def saturated(value: Value) -> Value:
+    """A mask constant within float16: infinity is its last number, and huge ones the one before."""
+    size, is_finite = _reach(value)
+    if is_finite and size < LARGEST:
+        return value
+    finite = nn.clamp(value, min=-_SECOND_LARGEST, max=_SECOND_LARGEST)
+    ends = nn.clamp(value, min=-LARGEST, max=LARGEST)
+    return nn.select(nn.equal(nn.abs(value), math.inf), ends, finite)
 
-    def saturated(value: Value) -> Value:
-        if _reach(value)[0] <= LARGEST:
-            return value
-        is_infinite = nn.equal(nn.abs(value), math.inf)
-        return nn.select(is_infinite, value, nn.clamp(value, min=-LARGEST, max=LARGEST))
 
-    return rebuild(op, *map(saturated, op.inputs))
+@FLOAT16.rule(nn.equal(x, math.inf), nn.equal(x, -math.inf))
+def compare_with_infinity(x: Value, op: TensorOp) -> Value:
+    """What overflows on HTP is some number from float16's last one on."""
+    is_negative = any(value.scalar == -math.inf for value in op.inputs)
+    return nn.broadcast(x <= -math.inf if is_negative else x >= math.inf, shape=op.output.shape)
 
 
 @FLOAT16.rule(nn.mul, nn.div)
@@ -110,6 +117,7 @@ def split_factor(op: TensorOp) -> Value | None:
     """Scales by a number beyond float16's normal range in two steps."""
     if (found := _factor(op)) is None:
         return None
+    require(not (any(map(is_huge, op.inputs)) and is_mask(op)), "it makes a mask")
     x, factor = found
     root = math.sqrt(abs(factor))
     return x * root * math.copysign(root, factor)
@@ -142,7 +150,7 @@ def widen_bfloat16(function: Function) -> None:
         elif isinstance(data := attrs.get("value"), Constant) and data.dtype == BF16:
             with Builder(op):
                 attrs["value"] = nn.cast(nn.const(data), dtype=F32).constant
-        op.properties["attrs"] = Attrs(attrs)
+        op.attrs = attrs
     for value in (*function.inputs, *(value for op in function.ops for value in op.outputs)):
         if value.dtype == BF16 and not (value.constant and value.constant.dtype == BF16):
             value._type = tensor(value.shape, F32, value.quant)

@@ -1,13 +1,16 @@
 """Lowering products, norms, convolutions, pools and reductions."""
 
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I32, Shape, tensor
+from fxdsl.lowering.decompose.windows import reach_of
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -18,7 +21,6 @@ from fxdsl.targets.qnn.movement import pad_amount
 LAYERS = RuleSet("lower-layers-to-qnn")
 
 _NORMS = {nn.rms_norm: qnn.RmsNorm, nn.layer_norm: qnn.LayerNorm}
-_SOFTMAXES = {nn.softmax: qnn.Softmax, nn.log_softmax: qnn.LogSoftmax}
 _REDUCTIONS = {nn.mean: qnn.ReduceMean, nn.amax: qnn.ReduceMax, nn.amin: qnn.ReduceMin}
 _EXACT_BITS = 24  # HTP sums and compares int32 along an axis in float32
 
@@ -62,6 +64,7 @@ def lower_norm(
 ) -> Value:
     """One RmsNorm or LayerNorm, with ones and zeros for a missing gamma and beta."""
     require(axes == (x.rank - 1,), "HTP normalizes only the last axis")
+    require(x.shape[-1] > 1 or not x.quant, "HTP cannot normalize one integer")
     require_native(kind := _NORMS[op.kind], op)
     return kind(x, *_gamma_and_beta(x, scale, shift), epsilon=eps, axes=axes, out=op.output.type)
 
@@ -79,11 +82,11 @@ def lower_group_norm(
     return nn.reshape(result, shape=x.shape)
 
 
-@LAYERS.rule(*_SOFTMAXES, quantized=True)
+@LAYERS.rule(nn.softmax, quantized=True)
 def lower_softmax(x: Value, axis: int, op: TensorOp) -> Value:
-    """One Softmax or LogSoftmax."""
+    """One Softmax. HTP's LogSoftmax is wrong for scores that lie hundreds apart, so it is unused."""
     require(axis == x.rank - 1, "HTP has a softmax only on the last axis")
-    return direct(_SOFTMAXES[op.kind], op, axis=axis)
+    return direct(qnn.Softmax, op, axis=axis)
 
 
 def _window(op: TensorOp) -> dict[str, Shape]:
@@ -97,13 +100,19 @@ def _filter_and_bias(x: Value, weight: Value, bias: Value | None) -> tuple[Value
 
 
 @LAYERS.rule(nn.conv, quantized=True)
-def lower_conv(
-    x: Value, weight: Value, bias: Value | None, dilations: Shape, groups: int, op: TensorOp
-) -> Value:
+def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
     """A Conv2d, or with one group per channel a DepthWiseConv2d."""
+    strides, dilations = op.attrs["strides"], op.attrs["dilations"]
     window = {**_window(op), "dilation": dilations, "out": op.output.type}
+    is_inside = map(operator.lt, op.attrs["before"] + op.attrs["after"], reach_of(op) * 2)
+    require(all(is_inside), "HTP is wrong for padding as wide as the kernel")
     require_native(qnn.Conv2d, op)
     if groups == x.shape[-1] > 1:
+        longest = 3 if dilations == (1, 1) else 1
+        require(max(strides) <= longest, "HTP is wrong for this stride of a depthwise convolution")
+        # It is wrong for several results per channel too, so each gets a copy of the channel.
+        if (copies := weight.shape[0] // groups) > 1:
+            x = nn.gather(x, nn.const(np.arange(groups).repeat(copies), I32), axis=3)
         return qnn.DepthWiseConv2d(x, *_filter_and_bias(x, weight, bias), **window)
     return qnn.Conv2d(x, *_filter_and_bias(x, weight, bias), group=groups, **window)
 
@@ -113,25 +122,34 @@ def lower_conv_transpose(x: Value, weight: Value, bias: Value | None, op: Tensor
     """One TransposeConv2d."""
     window, attrs = _window(op), op.attrs
     require(attrs["dilations"] == (1, 1) and attrs["groups"] == 1, "it is dilated or grouped")
-    more = tuple(max(0, -size) for size in attrs["after"])
-    require(all(n < step for n, step in zip(more, attrs["strides"])), "it extends past a stride")
+    require(min(attrs["after"]) >= 0, "HTP gives wrong values past the end of the last window")
     require_native(qnn.TransposeConv2d, op)
-    window["pad_amount"] = tuple(max(0, size) for size in window["pad_amount"])
     operands = _filter_and_bias(x, weight, bias)
-    return qnn.TransposeConv2d(x, *operands, output_padding=more, **window, out=op.output.type)
+    return qnn.TransposeConv2d(x, *operands, output_padding=(0, 0), **window, out=op.output.type)
 
 
 @LAYERS.rule(nn.max_pool, quantized=True)
-def lower_max_pool(kernel: Shape, dilations: Shape, op: TensorOp) -> Value:
+def lower_max_pool(kernel: Shape, strides: Shape, dilations: Shape, op: TensorOp) -> Value:
     """One PoolMax2d."""
     require(set(dilations) == {1}, "HTP's pools have no dilation")
+    require(all(map(operator.le, strides, kernel)), "HTP may crash where windows leave gaps")
     return direct(qnn.PoolMax2d, op, filter_size=kernel, **_window(op))
 
 
 @LAYERS.rule(nn.avg_pool, quantized=True)
-def lower_avg_pool(kernel: Shape, op: TensorOp) -> Value:
-    """One PoolAvg2d."""
-    return direct(qnn.PoolAvg2d, op, filter_size=kernel, count_pad_for_edges=False, **_window(op))
+def lower_avg_pool(x: Value, kernel: Shape, op: TensorOp) -> Value:
+    """HTP's padded average is wrong, so zeros are averaged in and the edges are scaled up."""
+    window = _window(op)
+    if not any(window["pad_amount"]):
+        return direct(qnn.PoolAvg2d, op, filter_size=kernel, count_pad_for_edges=True, **window)
+    require_native(qnn.PoolAvg2d, op)
+
+    def with_zeros(image: Value) -> Value:
+        padded = nn.pad(image, **{side: (0, *op.attrs[side], 0) for side in ("before", "after")})
+        return rebuild(op, padded, before=(0, 0), after=(0, 0), quant=image.quant)
+
+    shares = with_zeros(nn.const(np.ones((1, *x.shape[1:3], 1), x.dtype)))
+    return nn.mul(with_zeros(x), 1 / shares, out=op.output.type)
 
 
 @LAYERS.rule(nn.resize, quantized=True)

@@ -5,17 +5,22 @@ import math
 import numpy as np
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import I32, Shape
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
-from fxdsl.targets.qnn.float16 import LARGEST
+from fxdsl.targets.qnn.float16 import LARGEST, saturated
 from fxdsl.targets.qnn.limits import require_native, require_sizes
 
 MOVEMENT = RuleSet("lower-movement-to-qnn")
 
+_WINDOWS = {nn.conv, nn.conv_transpose, nn.avg_pool}
+_WINDOWS |= {qnn.Conv2d, qnn.DepthWiseConv2d, qnn.TransposeConv2d, qnn.PoolAvg2d}
+_NEW_LAYOUT = {nn.transpose, nn.linear, nn.matmul, qnn.Transpose, qnn.FullyConnected, qnn.MatMul}
+_SEARCH_BUDGET = 200
 _HELD = {nn.constant: qnn.constant, nn.read_state: qnn.read_state, nn.write_state: qnn.write_state}
 
 
@@ -31,7 +36,7 @@ def lower_held_data(op: TensorOp) -> tuple[Value, ...]:
 
 @MOVEMENT.rule(nn.reshape, quantized=True)
 def lower_reshape(x: Value, op: TensorOp) -> Value:
-    """A Reshape of any rank: the emitter writes a tensor above rank 5 as a flat one."""
+    """A Reshape of any rank: the emitter writes a tensor of too high a rank as a flat one."""
     require(x.is_float or x.dtype.itemsize == 1 or x.dtype == I32, "HTP cannot move this type")
     require_sizes(op)
     return qnn.Reshape(x, out=op.output.type)
@@ -53,6 +58,33 @@ def lower_broadcast(x: Value, shape: Shape, op: TensorOp) -> Value:
     )
 
 
+def _feeds_window(op: TensorOp) -> bool:
+    """Whether a convolution or pool may read the result before HTP lays it out anew."""
+    pending, budget = [op], _SEARCH_BUDGET
+    while pending and budget:
+        budget -= 1
+        for user in pending.pop().output.users:
+            if (kind := getattr(user, "kind", None)) in _WINDOWS:
+                return True
+            if kind is not None and kind not in _NEW_LAYOUT and user.results:
+                pending.append(user)  # pyright: ignore[reportArgumentType]
+    return bool(pending)
+
+
+@MOVEMENT.rule(nn.slice, nn.concat, quantized=True)
+def move_pixels_as_rows(axis: int, op: TensorOp) -> Value | None:
+    """HTP's windows misread an image that was cut or joined in space, but not a flat copy."""
+    shape = op.output.shape
+    if axis == len(shape) - 1 or not op.output.is_float or op.attrs.get("step", 1) > 1:
+        return None
+    if op.attrs.get("start") == 0 or not op.output.size or not _feeds_window(op):
+        return None
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    rows = [nn.reshape(value, shape=(outer, value.size // outer)) for value in op.inputs]
+    bounds = {name: op.attrs[name] * inner for name in ("start", "stop") if name in op.attrs}
+    return nn.reshape(rebuild(op, *rows, axis=1, **bounds), shape=shape)
+
+
 @MOVEMENT.rule(nn.slice, nn.reverse, quantized=True)
 def lower_slice(x: Value, axis: int, start: int, stop: int, step: int, op: TensorOp) -> Value:
     """One StridedSlice, backwards for a reverse."""
@@ -70,33 +102,47 @@ def lower_concat(axis: int, op: TensorOp) -> Value:
 @MOVEMENT.rule(nn.pad, quantized=True)
 def lower_pad(before: Shape, after: Shape, value: float, op: TensorOp) -> Value:
     """One Pad, in its constant scheme."""
+    moves_pixels = any(before[:-1] + after[:-1])
+    require(not (moves_pixels and _feeds_window(op)), "HTP's windows misread a padded image")
     fill = min(max(value, -LARGEST), LARGEST)
     amount = pad_amount(before, after)
     return direct(qnn.Pad, op, scheme=0, pad_amount=amount, pad_constant_value=fill)
 
 
-@MOVEMENT.rule(nn.gather, nn.gather_elements, quantized=True)
+def _as_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
+    """x as a matrix whose rows are its slices along an axis, and the rows that `indices` name."""
+    outer, length = math.prod(x.shape[:axis]), x.shape[axis]
+    rows = nn.reshape(nn.cast(indices, dtype=I32), shape=(indices.size,))
+    if outer > 1:
+        rows = nn.reshape(rows + np.arange(outer)[:, None] * length, shape=(outer * rows.size,))
+    return nn.reshape(x, shape=(outer * length, x.size // (outer * length))), rows
+
+
+@MOVEMENT.rule(nn.gather, quantized=True)
 def lower_gather(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
-    """One Gather or GatherElements."""
-    require_native(kind := qnn.Gather if op.kind is nn.gather else qnn.GatherElements, op)
-    indices, shape = nn.cast(indices, dtype=I32), op.output.shape
-    if indices.rank == 0:
-        indices, shape = nn.reshape(indices, shape=(1,)), (*shape[:axis], 1, *shape[axis:])
-    result = kind(x, indices, axis=axis, out=op.output.type.with_shape(shape))
-    return nn.reshape(result, shape=op.output.shape)
+    """A Gather along the first or last axis. Along the others HTP's may be wrong."""
+    require_native(qnn.Gather, op)
+    if axis in (0, x.rank - 1) and indices.rank:
+        return qnn.Gather(x, nn.cast(indices, dtype=I32), axis=axis, out=op.output.type)
+    table, rows = _as_table(x, indices, axis)
+    return nn.reshape(nn.gather(table, rows, axis=0), shape=op.output.shape)
+
+
+@MOVEMENT.rule(nn.gather_elements, quantized=True)
+def lower_gather_elements(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
+    """One GatherElements."""
+    require_native(qnn.GatherElements, op)
+    return qnn.GatherElements(x, nn.cast(indices, dtype=I32), axis=axis, out=op.output.type)
 
 
 @MOVEMENT.rule(nn.scatter, quantized=True)
 def lower_scatter(x: Value, indices: Value, updates: Value, axis: int, op: TensorOp) -> Value:
-    """A ScatterNd of rows, with the axes before `axis` merged into the index."""
+    """A ScatterNd of rows."""
     require_native(qnn.ScatterNd, op)
-    outer, length = math.prod(x.shape[:axis]), x.shape[axis]
-    starts = np.arange(outer).reshape(outer, 1) * length
-    rows = nn.reshape(nn.cast(indices, dtype=I32) + starts, shape=(outer * indices.size, 1))
-    table = nn.reshape(x, shape=(outer * length, x.size // (outer * length)))
-    updates = nn.reshape(updates, shape=(rows.size, table.shape[1]))
-    result = qnn.ScatterNd(table, rows, updates, out=op.output.type.with_shape(table.shape))
-    return nn.reshape(result, shape=x.shape)
+    table, rows = _as_table(saturated(x), indices, axis)
+    updates = nn.reshape(saturated(updates), shape=(rows.size, table.shape[1]))
+    rows = nn.reshape(rows, shape=(rows.size, 1))
+    return nn.reshape(qnn.ScatterNd(table, rows, updates, out=table.type), shape=x.shape)
 
 
 @MOVEMENT.rule(nn.scatter_elements, quantized=True)
@@ -106,5 +152,5 @@ def lower_scatter_elements(
     """One ScatterElements."""
     require(reduce == "none", "HTP's scatter does not combine")
     require_native(qnn.ScatterElements, op)
-    indices = nn.cast(indices, dtype=I32)
-    return qnn.ScatterElements(x, indices, updates, axis=axis, out=op.output.type)
+    operands = saturated(x), nn.cast(indices, dtype=I32), saturated(updates)
+    return qnn.ScatterElements(*operands, axis=axis, out=op.output.type)

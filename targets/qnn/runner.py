@@ -82,7 +82,8 @@ class _Program:
     def run(self, name: str, inputs: Sequence[Array]) -> list[Array]:
         from fxdsl.frontend.tensors import to_numpy, to_torch
 
-        outputs = self.methods[name]([to_torch(array.copy(order="C")) for array in inputs])
+        # The runtime insists on PyTorch's own strides, even where there are no elements.
+        outputs = self.methods[name]([t.new_empty(t.shape).copy_(t) for t in map(to_torch, inputs)])
         return [to_numpy(output) for output in outputs]
 
 

@@ -39,6 +39,7 @@ class QnnTarget(Target):
     packages: tuple[htp.OpPackage, ...] = ()
 
     suffixes = (".pte", ".bin")
+    backend = htp.BACKEND
     precision = F16
     integers = IntegerFormats(wide=U16, block_size=32)
 
@@ -56,6 +57,9 @@ class QnnTarget(Target):
 
         doc = "Rewrites `nn` to the `qnn` dialect, or lists every op that HTP cannot run."
         return [Pass(RULES.name, lower_to_qnn, doc, rules=everything)]
+
+    def load_program(self, pte: bytes) -> Runner:
+        return Emulator(pte)
 
     def emit(self, module: ModuleOp) -> "QnnBinary":
         graphs = methods(module)
