@@ -90,7 +90,7 @@ class Method:
             if spec.kind.name.endswith("_MUTATION") and spec.target
         }
         """The placeholders whose new values are among the graph's outputs, and where."""
-        self.written = {*self.returned, *self.writes.original.values()} & self.inputs.keys()
+        self.written = {*self.returned, *self.writes.written} & self.inputs.keys()
         if self.written:
             self._refuse_overlapping_state()
 

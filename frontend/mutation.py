@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from fxdsl.dialects.errors import CompileError, first_line
@@ -17,8 +18,7 @@ from fxdsl.frontend.expansion import is_composite
 from fxdsl.frontend.steps import FlatGraph, Step, nodes_in
 from fxdsl.frontend.table import entry_for
 
-_HIDDEN_VIEWS = ("dropout", "type_as", "unsafe")
-"""In the names of the ops that have an entry and give a view that their schema does not declare."""
+_CONVERSIONS = ("aten::to", "aten::type_as")
 
 
 class Writes:
@@ -30,51 +30,63 @@ class Writes:
 
     def __init__(self, graph: FlatGraph) -> None:
         self.original: dict[Node, Node] = {}
-        """For each in-place op, the node that first made the tensor that it writes."""
+        """For each node that is an earlier tensor under a new name, the node that first made it."""
+        self.written: set[Node] = set()
         self.are_plain = all(_writes_only_its_own(body) for body in graph.bodies())
         if any(step.is_mutable for step in graph.steps):
             self.are_plain &= self._follow(graph)
 
     def _follow(self, graph: FlatGraph) -> bool:
-        last_read = {node: i for i, step in enumerate(graph.steps) for node in step.inputs}
-        last_read |= dict.fromkeys(
-            [*graph.placeholders, *nodes_in(graph.outputs)], len(graph.steps)
-        )
+        for step in graph.steps:
+            if step.is_mutable and not _is_plain_write(step):
+                return False
+            if step.is_mutable or _gives_back_its_operand(step.node):
+                self.original[step.node] = self._first(step.args[0])
+        last_read = {self._first(n): i for i, step in enumerate(graph.steps) for n in step.inputs}
+        for node in (*graph.placeholders, *nodes_in(graph.outputs)):
+            last_read[self._first(node)] = len(graph.steps)
         # For each node, all nodes so far that may share its memory.
         sharing: dict[Node, set[Node]] = defaultdict(set)
         for index, step in enumerate(graph.steps):
             if step.is_mutable:
-                if functional_form(step.op) is None or not isinstance(step.args[0], Node):
-                    return False
-                written = self.original.get(step.args[0], step.args[0])
-                self.original[step.node] = written
+                self.written.add(written := self._first(step.node))
                 others = sharing[written] - {written}
                 if any(last_read.get(other, 0) > index for other in others):
                     return False
                 sharing[written] -= others
-                last_read[written] = max(last_read[written], last_read.get(step.node, 0))
-            elif _may_alias(step):
+            elif step.node not in self.original and _may_alias(step):
                 group = {step.node}
-                for node in (self.original.get(node, node) for node in step.inputs):
+                for node in map(self._first, step.inputs):
                     # Growing the larger set keeps a long chain of views linear.
                     smaller, group = sorted((group, sharing[node] or {node}), key=len)
                     group |= smaller
                     sharing.update(dict.fromkeys([*smaller, node, step.node], group))
         return True
 
+    def _first(self, node: Node) -> Node:
+        return self.original.get(node, node)
+
+
+def _is_plain_write(step: Step) -> bool:
+    reshapes = (
+        torch.Tag.inplace_view in step.op.tags and step.op is not torch.ops.aten.detach_.default
+    )
+    return not reshapes and functional_form(step.op) is not None and isinstance(step.args[0], Node)
+
 
 def _writes_only_its_own(body: FlatGraph) -> bool:
     writes = Writes(body)
-    return writes.are_plain and set(writes.original.values()).isdisjoint(body.placeholders)
+    return writes.are_plain and writes.written.isdisjoint(body.placeholders)
 
 
 def _may_alias(step: Step) -> bool:
     if not isinstance(step.op, OpOverload):
         return step.op is operator.getitem
     schema = step.op._schema
-    if any(result.alias_info is not None for result in schema.returns):
-        return True
-    return _is_unknown_composite(step.op) or any(word in schema.name for word in _HIDDEN_VIEWS)
+    if schema.name in _CONVERSIONS and _changes_dtype(step.node):
+        return False
+    is_declared = any(result.alias_info is not None for result in schema.returns)
+    return is_declared or "unsafe" in schema.name or _is_unknown_composite(step.op)
 
 
 def _is_unknown_composite(op: Any) -> bool:
@@ -100,21 +112,32 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
             elif _is_unknown_composite(node.target) and node.target in defaults:
                 decompositions[node.target] = defaults[node.target]
         body.recompile()
+    signature = copy.deepcopy(program.graph_signature)
+    for spec in signature.input_specs:  # PyTorch can write back to buffers only
+        if spec.kind == InputKind.CONSTANT_TENSOR:
+            spec.kind, spec.persistent = InputKind.BUFFER, False
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own
-            return program._update(module, program.graph_signature).run_decompositions(
-                decompositions
-            )
+            return program._update(module, signature).run_decompositions(decompositions)
     except Exception as error:  # tracing runs the user's own ops
         reason = first_line(error)
         raise CompileError(f"PyTorch cannot remove the model's in-place ops: {reason}") from error
 
 
+def _changes_dtype(node: Any) -> bool:
+    return node.meta["val"].dtype != node.args[0].meta["val"].dtype
+
+
 def _gives_back_its_operand(node: Any) -> bool:
-    if node.target is torch.ops.aten.type_as.default:
-        return node.meta["val"].dtype == node.args[0].meta["val"].dtype
-    is_dropout = isinstance(node.target, OpOverload) and "dropout" in node.target._schema.name
-    return is_dropout and is_composite(node.target) and not (node.args[1] and node.args[2])
+    if not isinstance(op := node.target, OpOverload) or op._schema.is_mutable:
+        return False
+    name = op._schema.name
+    if name in _CONVERSIONS:
+        given = dict(zip((a.name for a in op._schema.arguments), node.args)) | node.kwargs
+        return not (given.get("copy") or given.get("memory_format") or _changes_dtype(node))
+    if "dropout" in name and is_composite(op):
+        return not (node.args[1] and node.args[2])
+    return name in ("aten::alias", "aten::detach")
 
 
 @cache

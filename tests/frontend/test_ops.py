@@ -70,7 +70,7 @@ CASES = {
     "views": (
         lambda x: (
             *(x[:, -3::2], x[-1], x.flip(0, 1), x.roll(1, 1), x.repeat(2, 1, 2), x.tril(-1)),
-            *(x.repeat_interleave(2, 0), x.T.as_strided((2, 2), (1, 2), 1), x.diagonal(1)),
+            *(x.repeat_interleave(2, 0), x.as_strided((2, 2), (1, 2), 1), x.diagonal(1)),
             *(x.unfold(1, 2, 2), x.split(3, 1), x.unbind(), x.diff()),
         ),
         X,
@@ -90,6 +90,7 @@ CASES = {
             x.index_put((i[1],), x[:2]),
             x.index_put((i[:, 1], i[:, 1]), x[0, :2], accumulate=True),
             x.index_put((x > 0,), x[0, 0]),
+            x.index_put((x[:, 0] > 0,), x[0], accumulate=True),
             x.masked_scatter(x > 0, -x),
         ),
         *(X, INDICES),
@@ -122,6 +123,7 @@ CASES = {
         lambda x: (
             F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], is_causal=True, enable_gqa=True),
             F.scaled_dot_product_attention(x[0, 0], x[0, 1], x[0, 2], x[0, 0, :, :7] > 0, scale=2),
+            aten._scaled_dot_product_flash_attention_for_cpu(x, x, -x, 0.0, True)[0],
         ),
         IMAGE,
     ),
@@ -141,6 +143,18 @@ CASES = {
         ),
         IMAGE,
     ),
+    "integer pools": (
+        lambda i: (F.avg_pool2d(i, 3, 2, 1, True), F.avg_pool2d(i, 2, 2, 1, False, False)),
+        (IMAGE * 9).long(),
+    ),
+    "experts": (
+        lambda x, w, ends: (torch._grouped_mm(x.bfloat16(), w, ends), torch.histc(x, 5, -1, 1)),
+        *(
+            X.repeat(1, 2),
+            torch.randn(3, 8, 8).bfloat16(),
+            torch.tensor([1, 1, 3], dtype=torch.int32),
+        ),
+    ),
     "resize": (
         lambda x: [
             *(F.interpolate(x, (5, 13), mode=m) for m in ("nearest", "nearest-exact", "bicubic")),
@@ -156,10 +170,6 @@ CASES = {
             for mode in ("sum", "mean", "max")
         ],
         *(X, INDICES.abs()),
-    ),
-    "item": (
-        lambda x, i: (x * (i.item() // 2), x.narrow(1, i.item(), 2), x.select(0, i.item())),
-        *(X, torch.tensor(2)),
     ),
     "lstm": (nn.LSTM(4, 3, 2, bidirectional=True, batch_first=True, proj_size=2), X),
     "gru": (nn.GRU(4, 3, bias=False), X),
@@ -178,6 +188,21 @@ def test_matches_eager(name, form):
         actual, torch.utils._pytree.tree_leaves(eager(model, inputs)), strict=True
     ):
         torch.testing.assert_close(to_torch(got.copy()), want, equal_nan=True, rtol=2e-5, atol=1e-5)
+
+
+def test_as_strided_reads_memory_order():
+    def model(x):
+        return x.T.as_strided((2, 2), (1, 2), 1)
+
+    assert_interprets(fxdsl.import_program(export(model, [X])), model, [X])
+
+
+def test_numbers_from_tensors():
+    def model(x, i):
+        return x * (i.item() // 2), x.narrow(1, i.item(), 2), x.select(0, i.item())
+
+    module = fxdsl.import_program(export(model, [X, torch.tensor(2)]))
+    assert_interprets(module, model, [X, torch.tensor(-3)])
 
 
 def test_small_arguments_keep_their_digits():

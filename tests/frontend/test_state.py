@@ -1,6 +1,7 @@
 """In-place ops, mutable buffers, written inputs and several methods."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -43,6 +44,13 @@ def input_written(x, state):
     return x + 1
 
 
+def one_tensor_under_several_names(x, state):
+    state.to("cpu").detach().add_(1)
+    state.double().add_(1)
+    nn.functional.dropout(state, training=False).type_as(x).mul_(2)
+    return state + x
+
+
 def slice_written(x, state):
     y = x * 2
     y[:, 1] = 7
@@ -63,6 +71,11 @@ def view_of_a_view_after_the_write(x, state):
     return y + second
 
 
+def view_turned_in_place(x, state):
+    y = x.T @ x.flip(1)
+    return y.detach().t_() - y
+
+
 def undeclared_view(x, state):
     y = x + 1
     torch.einsum("ij->ji", y).add_(1)
@@ -77,8 +90,9 @@ def part_of_a_buffer_and_an_input(x, state):
 
 
 PLAIN = [chain, view_read_before_the_write, buffer_under_no_grad, input_written]
+PLAIN += [one_tensor_under_several_names]
 ALIASED = [slice_written, view_read_after_the_write, view_of_a_view_after_the_write]
-ALIASED += [undeclared_view, part_of_a_buffer_and_an_input]
+ALIASED += [view_turned_in_place, undeclared_view, part_of_a_buffer_and_an_input]
 
 
 def check_calls(model, program):
@@ -106,6 +120,23 @@ def test_writes(function):
 def test_functionalized_writes(form):
     model = Call(part_of_a_buffer_and_an_input, state=X + 2)
     check_calls(model, export(model, [X.clone()], form))
+
+
+class Attribute(nn.Module):
+    """Keeps its state outside any module, as the caches of `transformers` do."""
+
+    def __init__(self):
+        super().__init__()
+        self.cache = SimpleNamespace(rows=X + 1)
+
+    def forward(self, x):
+        self.cache.rows[1] += x[0]
+        return self.cache.rows * 2
+
+
+def test_a_written_constant_is_state():
+    model = Attribute()
+    check_calls(model, export(model, [X]))
 
 
 class Method(nn.Module):
