@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
@@ -17,7 +19,8 @@ from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.calibration import flat_samples
 from fxdsl.driver.calling import Convention
 from fxdsl.driver.partitions import Part, Plan, written_buffers
-from fxdsl.frontend.importer import ProgramImporter, functionalized, specializations
+from fxdsl.frontend.importer import ProgramImporter, specializations
+from fxdsl.frontend.mutation import functionalized
 from fxdsl.frontend.tensors import to_numpy, to_torch
 from fxdsl.lowering.quantization.precision import matching_patterns
 from fxdsl.targets.base import Binary, Runner, Target
@@ -39,7 +42,7 @@ def compile_with_fallback(
         return compile(programs, sizes=sizes, calibration=calibration, precision=precision)
     except Unsupported:
         target.require_backend()
-    from fxdsl.driver.host import Host, write_program  # ExecuTorch is slow to import
+    from fxdsl.driver.host import Host  # ExecuTorch is slow to import
 
     sources = specializations(programs, sizes)
     imported = ProgramImporter(programs, sizes).module
@@ -70,7 +73,9 @@ def compile_with_fallback(
         return Plan(plain[name], target, compile_part, converts=True, state=state)
 
     plans = {name: plan_for(name) for name in plain}
-    binary = _Program(target, write_program(plans, types, state), plans, types, state)
+    binary = _Program(target, plans, types, state)
+    if binary.has_stock_kernels:
+        binary.serialize(".pte")  # to refuse now what ExecuTorch cannot run
     return PartialArtifact(target, _parts_module(plans), binary, conventions)
 
 
@@ -91,7 +96,9 @@ def _repeatable(calibration: Any) -> Any:
 
 def _initial_state(programs: Mapping[str, ExportedProgram]) -> State:
     return {
-        name: {**program.constants, **program.state_dict}[name].detach().clone()
+        name: {**program.constants, **program.state_dict}[name]
+        .detach()
+        .clone(memory_format=torch.contiguous_format)
         for program in programs.values()
         for name in written_buffers(program)
     }
@@ -113,10 +120,22 @@ def _parts_module(plans: Mapping[str, Plan]) -> ModuleOp:
 @dataclass
 class _Program(Binary):
     target: Target
-    data: bytes
     plans: Mapping[str, Plan]
     types: Mapping[str, Sequence[TensorType]]
     state: State
+
+    @cached_property
+    def data(self) -> bytes:
+        from fxdsl.driver.host import write_program
+
+        return write_program(self.plans, self.types, self.state)
+
+    @property
+    def has_stock_kernels(self) -> bool:
+        """Whether no op on the CPU needs a kernel that the user links in."""
+        steps = (step for plan in self.plans.values() for step in plan.steps)
+        ops = (getattr(step, "target", None) for step in steps)
+        return all(op.namespace == "aten" for op in ops if isinstance(op, OpOverload))
 
     def serialize(self, suffix: str) -> bytes:
         if suffix != ".pte":
@@ -124,7 +143,8 @@ class _Program(Binary):
         return self.data
 
     def load(self) -> Runner:
-        return self.target.load_program(self.data) or _EagerHost(self)
+        runner = self.target.load_program(self.data) if self.has_stock_kernels else None
+        return runner or _EagerHost(self)
 
     def figures(self) -> Mapping[str, Any]:
         parts = [part for plan in self.plans.values() for part in plan.parts]
@@ -136,7 +156,7 @@ class _Program(Binary):
 
 
 class _EagerHost(Runner):
-    """Where no runtime on a host has the backend, PyTorch stands in for ExecuTorch's kernels."""
+    """Where the stock runtime lacks the backend or a kernel, PyTorch runs the CPU's ops."""
 
     def __init__(self, program: _Program) -> None:
         from fxdsl.driver.host import Host

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import executorch.kernels.quantized  # noqa: F401  (defines the out variants of quantize ops)
 import torch
 from executorch import exir
 from executorch.exir.backend.compile_spec_schema import CompileSpec
@@ -13,10 +14,12 @@ from executorch.exir.delegate import executorch_call_delegate, get_lowered_modul
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.exir.tensor import TensorSpec, contiguous_stride_from_shape
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, OutputKind
-from torch.fx import Interpreter, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.function import function_named
@@ -50,7 +53,7 @@ class Host(torch.nn.Module):
         data = {**program.constants, **program.state_dict, **state}
         for node, spec in self.specs.items():
             if spec.target and (spec.target in state or not delegated.issuperset(node.users)):
-                self.register_buffer(_flat(spec.target), data[spec.target].detach())
+                self.register_buffer(_flat(spec.target), data[spec.target].detach().contiguous())
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return self.finish(self.values(inputs))
@@ -68,7 +71,7 @@ class Host(torch.nn.Module):
                 values[node] = buffer.clone() if spec.target in self.mutable else buffer
         for step in self.steps:
             if isinstance(step, Part):
-                operands = [values[node].contiguous() for node in step.inputs]
+                operands = [values[node] for node in step.inputs]
                 values.update(zip(step.outputs, self.call(step, operands)))
             else:
                 values[step] = interpreter.run_node(step)
@@ -165,6 +168,21 @@ def _delegate_calls(program: ExportedProgram, parts: Sequence[Part]) -> None:
     program.graph_module.recompile()
 
 
+class _RowMajorPlanning(MemoryPlanningPass):
+    """Lays every tensor out as delegates and the CPU's kernels assume, whatever PyTorch chose."""
+
+    def run(self, graph_module: GraphModule, graph_signature: Any = None) -> Any:
+        for body in (m for m in graph_module.modules() if isinstance(m, GraphModule)):
+            for node in body.graph.nodes:
+                for spec in tree_leaves(node.meta.get("spec")):
+                    if isinstance(spec, TensorSpec):
+                        spec.dim_order = tuple(range(len(spec.shape)))
+                        spec.stride = contiguous_stride_from_shape(torch.Size(spec.shape))
+                if order := node.kwargs.get("dim_order"):
+                    node.update_kwarg("dim_order", sorted(order))
+        return super().run(graph_module, graph_signature)
+
+
 def write_program(
     plans: Mapping[str, Plan],
     input_types: Mapping[str, Sequence[TensorType]],
@@ -178,7 +196,7 @@ def write_program(
     shared = len(plans) > 1 and bool(state)
     config = exir.ExecutorchBackendConfig(
         passes=[InitializedMutableBufferPass([_flat("")])],
-        memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=shared),
+        memory_planning_pass=_RowMajorPlanning(share_mutable_buffers=shared),
         emit_mutable_buffer_names=shared,
     )
     try:

@@ -71,6 +71,8 @@ class Partitioner(executorch.Partitioner):
             specs = _Specs(self.target)
             tags[tag] = executorch.DelegationSpec(specs.backend, specs)
         self._reports.append({"partitions": len(plan.parts), "cpu": plan.left_behind()})
+        # ExecuTorch removes delegated constants from this dict, which is still the caller's own.
+        exported_program._constants = dict(exported_program.constants)
         return executorch.PartitionResult(exported_program, tags)
 
     def _plan(self, program: ExportedProgram) -> Plan:

@@ -6,7 +6,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, functions, methods
-from fxdsl.dialects.ir import Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.lowering.engine import erase_dead
 from fxdsl.lowering.passes import define_pass
 from fxdsl.lowering.rules import NoMatch
@@ -49,7 +49,9 @@ def settle_boundaries(module: ModuleOp) -> None:
         for value in (*function.inputs, *function.outputs):
             _check(function, value)
         types = [value.type for value in function.outputs]
-        identities = [op for op in function.ops if op.kind is tosa.identity]
+        identities = [
+            op for op in function.ops if op.kind is tosa.identity and not _retypes_call(op)
+        ]
         for op in identities:
             op.output.replace_all_uses_with(op.inputs[0])
         erase_dead(identities)
@@ -65,6 +67,12 @@ def settle_boundaries(module: ModuleOp) -> None:
                 value._type = type_
                 outputs[value] = None
         function.set_outputs(list(outputs))
+
+
+def _retypes_call(identity: TensorOp) -> bool:
+    """Whether it stands next to a branch or loop, whose types must stay those of its bodies."""
+    neighbours = [getattr(user, "kind", None) for user in identity.output.users]
+    return not {tosa.cond_if, tosa.while_loop}.isdisjoint([*neighbours, identity.inputs[0].kind])
 
 
 def _check(function: Function, value: Value) -> None:

@@ -61,10 +61,27 @@ def test_an_int64_that_overflows_never_reaches_the_target():
 
 
 def test_shapes_that_depend_on_data():
+    x = torch.tensor([[1.0, -1.0, 2.0], [-1.0, 3.0, 4.0]])
+    artifact = assert_on_target("qnn", lambda x: (x.tanh() > 0).nonzero(), [x], fallback=True)
+    assert artifact.run(-x).tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_custom_op_runs_but_needs_an_out_variant_to_be_saved(tmp_path):
+    @torch.library.custom_op("fallback_test::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    twice.register_fake(torch.empty_like)
+    artifact = assert_on_target("qnn", lambda x: twice(x.exp()), [torch.rand(2)], fallback=True)
+    with pytest.raises(fxdsl.CompileError, match=r"out variants.*twice"):
+        artifact.save(tmp_path / "model.pte")
+
+
+def test_a_float_model_on_an_integer_target_stays_on_the_cpu():
     artifact = assert_on_target(
-        "tosa", lambda x: x.tanh()[x > 0] * 2, [torch.ones(4)], fallback=True
+        "ethos-u55-128", nn.Linear(2, 2), [torch.rand(2)], 100, fallback=True
     )
-    assert artifact.run(torch.tensor([1.0, -1.0, -1.0, 2.0])).shape == (2,)
+    assert artifact.report()["partitions"] == 0
 
 
 @pytest.mark.parametrize("target", ["tosa", "qnn"])

@@ -50,7 +50,12 @@ def in_float64(x):
 
 def test_a_whole_model_is_one_delegate_with_its_composites():
     model, x = Block(), torch.randn(2, 8)
-    edge, report = lower(model, (x,), "tosa")
+    model.register_buffer("offset", torch.ones(8), persistent=False)
+    model.between = lambda y: y + model.offset
+    program, partitioner = export(model, (x,)), fxdsl.Partitioner("tosa")
+    edge = to_edge_transform_and_lower(program, partitioner=[partitioner])
+    report = partitioner.report()
+    assert list(program.constants) == ["offset"]
     (delegate,) = delegates(edge)
     assert (delegate.backend_id, cpu_ops(edge), report["cpu"]) == ("TOSABackend", [], [])
     assert {delegate.backend_id} == {"TOSABackend"}

@@ -102,3 +102,20 @@ def test_while_loop(count):
 
     limit = torch.tensor(count, dtype=torch.int32)
     assert check(model, torch.randn(2, 3), limit)["tosa.while_loop"] == 1
+
+
+@pytest.mark.parametrize("scheme", ["int8", "a16w8"])
+def test_quantized_state_and_branches(scheme):
+    model = nn.Module()
+    model.register_buffer("cache", torch.linspace(-1, 1, 8))
+
+    def forward(x):
+        y = torch.cond(x.sum() > 0, torch.tanh, lambda x: x * x, (x + model.cache,))
+        model.cache.copy_(y * 0.5)
+        return y
+
+    model.forward, samples = forward, [(torch.linspace(-1, 1, 8) + shift,) for shift in (0.3, -0.3)]
+    artifact = fxdsl.compile(model, samples[0], target="tosa", quantize=scheme, calibration=samples)
+    validate(artifact.binary.serialize(".tosa"), "pro_int", "int16,variable,controlflow")
+    for sample in samples:
+        assert_matches(model(*sample), artifact.run(*sample), 25)

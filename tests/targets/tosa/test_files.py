@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from tosa.Attribute import Attribute
 from tosa.Op import Op
-from torch import nn
 from xdsl.dialects.builtin import ModuleOp
 
 import fxdsl
