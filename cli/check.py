@@ -8,24 +8,26 @@ import numpy as np
 from fxdsl.cli.eager import run_eagerly
 from fxdsl.cli.models import Model
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.function import all_ops, methods
+from fxdsl.dialects.function import methods
 from fxdsl.dialects.interpreter import Interpreter
-from fxdsl.dialects.types import F64, FLOATS, HALVES, Array
+from fxdsl.dialects.types import F64, FLOATS, Array
 from fxdsl.driver.artifact import Artifact
+from fxdsl.workbench.compare import least_decibels
 from fxdsl.workbench.numerics import decibels
-
-FLOAT32_DECIBELS, FLOAT16_DECIBELS, QUANTIZED_DECIBELS = 60, 30, 10
 
 
 def check(model: Model, artifact: Artifact) -> None:
     """Prints how close each output of each method is, and refuses if one is not close enough."""
-    least, wrong, functions = _least_decibels(model, artifact), [], methods(model.module)
+    if (least := model.arguments.min_snr) is None:
+        of_a_layer = least_decibels(model.module, artifact.target, model.arguments.quantize)
+        least = max(of_a_layer - 10, 10)  # the errors of the layers add up
+    wrong, functions = [], methods(model.module)
     for function in functions:
         inputs = model.inputs if function is functions[0] else model.default_inputs(function)
         if model.program is None:
             expected = Interpreter(model.module).run(inputs, function.name)
         else:
-            expected = run_eagerly(model.program, artifact.conventions[function.name], inputs)
+            expected = run_eagerly(model.program, function, inputs)
         artifact.reset()
         actual = artifact.run_arrays(inputs, function.name)
         for index, pair in enumerate(zip(expected, actual, strict=True)):
@@ -40,16 +42,6 @@ def check(model: Model, artifact: Artifact) -> None:
             "written. `fxdsl compare` finds the first layer that diverges."
         )
     print(f"{artifact.target.name} matches {judge}", file=sys.stderr)
-
-
-def _least_decibels(model: Model, artifact: Artifact) -> float:
-    if model.arguments.min_snr is not None:
-        return model.arguments.min_snr
-    ops = list(all_ops(model.module))
-    if model.arguments.quantize or any(op.is_quantized for op in ops):
-        return QUANTIZED_DECIBELS
-    dtypes = {artifact.target.precision, *(value.dtype for op in ops for value in op.outputs)}
-    return FLOAT16_DECIBELS if dtypes & HALVES else FLOAT32_DECIBELS
 
 
 def _judge(expected: Array, actual: Array, least: float) -> tuple[bool, str]:

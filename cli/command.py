@@ -4,10 +4,8 @@ import argparse
 import gc
 import os
 import pkgutil
-import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fxdsl.cli.diagnostics import render
@@ -68,10 +66,9 @@ def execute(parser: Parser, argv: Sequence[str] | None) -> int:
     It is imported only now, so that help and mistakes are answered at once.
     """
     try:
-        with _terminate_as_interrupt():
-            arguments = parser.parse_args(argv)
-            pkgutil.resolve_name(f"fxdsl.cli.{arguments.run}")(arguments)
-            sys.stdout.flush()
+        arguments = parser.parse_args(argv)
+        pkgutil.resolve_name(f"fxdsl.cli.{arguments.run}")(arguments)
+        sys.stdout.flush()
         return 0
     except SystemExit as exit_:
         return int(exit_.code or 0)
@@ -115,15 +112,3 @@ def _discard_output() -> None:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-@contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """Lets a plain `kill` remove partial files too."""
-    previous: Callable[..., Any] | int | None = signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

@@ -27,6 +27,8 @@ def compile_(arguments: Arguments) -> None:
     check_output(arguments.output, [".pte"] if arguments.fallback else [*target.suffixes, ".mlir"])
     _check_quantization(arguments)
     with opened_model(arguments) as model:
+        if arguments.fallback and model.program is None:
+            raise CompileError("--fallback needs the .pt2 file, whose ops the CPU is to run")
         needs_inputs = arguments.check or arguments.verify_numerics
         with workbench(arguments, model.inputs if needs_inputs else None):
             artifact = fxdsl.compile(
@@ -36,7 +38,7 @@ def compile_(arguments: Arguments) -> None:
                 sizes=model.sizes,
                 rules=rules,
                 passes=passes,
-                **model.quantization,
+                **model.quantization(model.program),
             )
         if arguments.check:
             from fxdsl.cli.check import check
@@ -53,7 +55,7 @@ def compare(arguments: Arguments) -> None:
     with opened_model(arguments) as model, workbench(arguments, model.inputs):
         from fxdsl.workbench.compare import compare
 
-        options = {"rules": rules, **model.quantization}
+        options = {"rules": rules, **model.quantization(None)}
         comparison = compare(model.module, target.name, model.inputs, **options)
     print(comparison)
     if comparison.first_divergence is not None:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.function import Function
 from fxdsl.dialects.types import Array
-from fxdsl.driver.calling import Convention
 from fxdsl.frontend.tensors import to_numpy, to_torch
 
 
@@ -21,14 +22,19 @@ def example_arrays(program: ExportedProgram) -> list[Array]:
     return _arrays(program.example_inputs)
 
 
+def all_arguments(program: ExportedProgram, tensors: Sequence[object]) -> list[object]:
+    """`tensors`, with the arguments that export made constants back in their places."""
+    specs, remaining = program.graph_signature.input_specs, iter(tensors)
+    arguments = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+    return [a.value if isinstance(a, ConstantArgument) else next(remaining) for a in arguments]
+
+
 def run_eagerly(
-    program: ExportedProgram, convention: Convention, inputs: Sequence[Array]
+    program: ExportedProgram, function: Function, inputs: Sequence[Array]
 ) -> list[Array]:
-    """What `Artifact.run_arrays` should give. The program and the inputs are left as they are."""
+    """What `function` should give. The program and the inputs are left as they are."""
     tensors = [to_torch(np.array(array)) for array in inputs]
-    leaves: list[object] = list(tensors)
-    for index, value in (convention.fixed_inputs or {}).items():
-        leaves.insert(index, value)
+    leaves = all_arguments(program, tensors)
     args, kwargs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)  # pyright: ignore
     module = program.module(check_guards=False)
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
@@ -37,4 +43,4 @@ def run_eagerly(
             outputs = torch.func.functional_call(module, buffers, tuple(args), kwargs)
     except (RuntimeError, IndexError, AssertionError) as error:
         raise CompileError(f"PyTorch cannot run the model on these inputs: {error}") from error
-    return _arrays(([tensors[index] for index in convention.written_inputs], outputs))
+    return _arrays(([tensors[index] for index in function.written_inputs], outputs))

@@ -63,7 +63,7 @@ def _compile(parser: Parser) -> None:
         "--min-snr",
         type=float,
         metavar="DB",
-        help="what --check demands (default: 60, or 30 with 16-bit floats, or 10 if quantized)",
+        help="what --check demands (default: 60 in f32, 30 in f16, 20 in bf16, 10 if quantized)",
     )
     add("--summary", action="store_true", help="print op counts, memory and the vendor's figures")
     add_input_options(parser)

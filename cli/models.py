@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.cli.arrays import in_order, read_arrays, samples
 from fxdsl.cli.command import Arguments
 from fxdsl.cli.streams import quoting, read_ir
 from fxdsl.dialects.errors import CompileError
@@ -18,6 +17,7 @@ from fxdsl.dialects.function import Function, function_named, methods
 from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import Array
+from fxdsl.driver.arrays import in_order, read_arrays, samples
 from fxdsl.lowering.passes import paused_garbage_collection
 from fxdsl.workbench.inputs import given_or_seeded
 
@@ -44,9 +44,11 @@ class Model:
     def module(self) -> ModuleOp:
         if isinstance(self.given, ModuleOp):
             return self.given
-        from fxdsl.frontend.importer import import_program
+        from fxdsl.frontend.importer import ProgramImporter, import_program
 
         with paused_garbage_collection():
+            if getattr(self.arguments, "fallback", False):  # the CPU takes what is refused here
+                return ProgramImporter(self.given, self.sizes).module
             return import_program(self.given, self.sizes)
 
     @property
@@ -56,8 +58,9 @@ class Model:
     def arrays_in(self, paths: Sequence[str]) -> list[Array]:
         names = [value.name_hint or "" for value in self.function.inputs]
         if self.program is not None:
-            named = self.program.graph_signature.user_inputs
-            names = [name for name in named if isinstance(name, str)]
+            from fxdsl.frontend.sizes import user_inputs
+
+            names = [name for name, x in user_inputs(self.program).items() if hasattr(x, "shape")]
         return in_order(read_arrays(paths), names)
 
     @cached_property
@@ -91,11 +94,18 @@ class Model:
                 return arrays
         return given_or_seeded(function, None, self.arguments.seed)
 
-    @property
-    def quantization(self) -> dict[str, Any]:
-        """The options of `fxdsl.compile` for it."""
+    def quantization(self, program: "ExportedProgram | None") -> dict[str, Any]:
+        """The options for a compile of `program`, or else of `module`."""
+        calibration: Any = self.calibration
+        if calibration and program is not None:
+            from fxdsl.cli.eager import all_arguments
+
+            calibration = {
+                name: [all_arguments(program, sample) for sample in column]
+                for name, column in calibration.items()
+            }
         scheme, precision = self.arguments.quantize, dict(self.arguments.precision)
-        return {"quantize": scheme, "calibration": self.calibration, "precision": precision}
+        return {"quantize": scheme, "calibration": calibration, "precision": precision}
 
 
 @contextmanager

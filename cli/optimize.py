@@ -8,7 +8,6 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.cli import extensions
-from fxdsl.cli.arrays import read_arrays
 from fxdsl.cli.command import Arguments, Failed
 from fxdsl.cli.diagnostics import render, unmet_expectations
 from fxdsl.cli.streams import quoting, read_ir, write_ir, write_parts
@@ -17,6 +16,7 @@ from fxdsl.dialects.files import check_writable
 from fxdsl.dialects.function import all_ops, verify
 from fxdsl.dialects.ir import LocationAttr
 from fxdsl.dialects.text import storage
+from fxdsl.driver.arrays import read_arrays
 from fxdsl.driver.pipeline import resolve
 from fxdsl.driver.registry import all_passes
 from fxdsl.lowering.passes import Pass, paused_garbage_collection, run_passes

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 import fxdsl
-from fxdsl.cli.arrays import SUFFIXES, read_arrays, write_arrays
 from fxdsl.cli.command import Arguments
 from fxdsl.cli.extensions import load_plugins
 from fxdsl.cli.models import check_output, opened_model
@@ -15,6 +14,7 @@ from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.function import Function, all_ops
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.types import FLOATS, I32, I64, INTEGERS, Array, TensorType, tensor
+from fxdsl.driver.arrays import SUFFIXES, read_arrays, write_arrays
 from fxdsl.driver.boundary import to_target
 from fxdsl.driver.registry import find_target
 from fxdsl.targets.base import Runner

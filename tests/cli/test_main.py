@@ -105,6 +105,14 @@ def test_check_follows_state_written_inputs_and_keywords(run):
     assert outcome.err.count("output ") == 3
 
 
+def test_calibration_skips_arguments_that_export_fixed(run):
+    save("c.pt2", Call(lambda x, times, y: x * times + y), X, 3, -X)
+    np.savez("data.npz", X, -X)
+    run(
+        "fxdsl compile c.pt2 -t tosa -o c.tosa --quantize int8 --calibration data.npz --check"
+    ).succeeds()
+
+
 def test_sizes(run):
     batch = torch.export.Dim("batch", max=16)
     save("d.pt2", torch.nn.Linear(4, 2), torch.randn(3, 4), dynamic_shapes=[{0: batch}])
@@ -127,8 +135,17 @@ def test_quantize(run, expected, combine):
 
 
 def test_fallback(run):
-    save("f.pt2", Call(lambda x: torch.special.bessel_j0(x.exp()).exp()), torch.randn(4))
-    run("fxdsl compile f.pt2 -t qnn -o f.pte").is_refused("bessel_j0", "test_main.py")
+    save("f.pt2", Call(lambda x: torch.sin(x.exp().double()).float() * 2), torch.randn(4))
+    run("fxdsl compile f.pt2 -t qnn -o f.pte").is_refused("f64")
+    run("fxdsl compile f.pt2 -t qnn -o f.pte --fallback --check").succeeds()
+    assert "tensor<4xf32>" in run("fxdsl run f.pte").succeeds().out
+
+
+def test_ethos_u_is_checked_here_but_runs_on_its_device(run, stored_sample):
+    np.save("data.npy", np.random.default_rng(0).standard_normal((4, 10), "f4"))
+    options = "-t ethos-u85-256 --quantize int8 --calibration data.npy --check --summary"
+    assert "cycles" in run(f"fxdsl compile {options} -o m.pte", stored_sample).succeeds().out
+    run("fxdsl run m.pte").is_refused("m.pte")
 
 
 def test_workbench_options_reach_a_compile(run, expected):
@@ -158,7 +175,7 @@ def test_reduce(run, expected):
         ("compile m.pt2 -t tossa -o m.tosa", "did you mean 'tosa'"),
         ("compile m.pt2 -t qnn:SM865 -o m.pte", "did you mean 'qnn:SM8650'"),
         ("compile absent.pt2 -t tosa -o m.tosa", "cannot read absent.pt2"),
-        ("compile absent.pt2 -t tosa -o m.pte", "must end in .tosa or .mlir"),
+        ("compile absent.pt2 -t tosa -o m.bin", "must end in .tosa or"),
         ("compile absent.pt2 -t tosa -o no/m.tosa", "no writable folder"),
         ("compile m.pt2 -t tosa -o m.tosa --size batch", "expected NAME=VALUE"),
         ("compile m.pt2 -t tosa -o m.tosa --quantize int8", "--calibration"),

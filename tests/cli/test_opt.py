@@ -3,7 +3,6 @@
 import os
 import pty
 import resource
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -166,9 +165,8 @@ def test_a_closed_pipe_ends_quietly(stored_sample):
     assert (process.communicate()[1], process.returncode) == ("", 141)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_is_one_message(run, number):
-    Path("rules.py").write_text(RULE.format(f"import signal; signal.raise_signal({number:d})"))
+def test_an_interrupt_is_one_message(run):
+    Path("rules.py").write_text(RULE.format("import signal; signal.raise_signal(signal.SIGINT)"))
     Path("out.mlir").write_text("before")
     outcome = run("fxdsl-opt --load rules.py -p mine -o out.mlir", stdin=GOOD)
     assert (outcome.status, outcome.err) == (130, "error: interrupted\n")

@@ -13,7 +13,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 COMMANDS = """
 import runpy, torch
 from fxdsl.cli import main, opt
-from fxdsl.driver import plugins
 
 def fxdsl(line): assert main.main(line.split()) == 0
 def fxdsl_opt(line): assert opt.main(line.split()) == 0
@@ -34,8 +33,8 @@ def test_the_fusion_keeps_numbers(monkeypatch):
 
 def test_a_custom_op(tmp_path):
     shutil.copy(EXAMPLES / "custom_op.py", tmp_path)
-    succeeds(sys.executable, "custom_op.py", cwd=tmp_path)
     script = """
+runpy.run_path("custom_op.py", run_name="__main__")
 fxdsl("compile snake.pt2 --load custom_op.py -t tosa -o plain.tosa --check")
 fxdsl("compile snake.pt2 -t my-tosa -o custom.tosa")
 fxdsl("import snake.pt2 -o snake.mlir")

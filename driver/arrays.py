@@ -1,4 +1,4 @@
-"""Arrays on the command line: `.npz` and `.npy` files, which are never unpickled."""
+"""Inputs, samples and outputs in `.npz` and `.npy` files, which are never unpickled."""
 
 import zipfile
 import zlib
