@@ -119,9 +119,8 @@ def pow_by_squaring(base: Value, exponent: Value, op: TensorOp) -> Value | None:
 def pow_to_exp(base: Value, exponent: Value) -> Value:
     """exp(exponent * log|base|), with the sign and the special cases of C's pow."""
     require(base.is_float, "it is on integers")
-    size = nn.abs(base)
+    is_real = nn.equal(nn.floor(exponent), exponent) | nn.equal(base, -math.inf)
+    size = nn.select(is_real, nn.abs(base), base)  # elsewhere, a negative base makes the log NaN
     result = nn.exp(exponent * nn.log(size))
     result = nn.select(nn.equal(exponent, 0) | nn.equal(size, 1), 1, result)
-    negative = nn.select(_is_odd(exponent), -result, result)
-    defined = nn.equal(nn.floor(exponent), exponent) | nn.equal(size, math.inf)
-    return nn.select(base < 0, nn.select(defined, negative, math.nan), result)
+    return nn.select((base < 0) & _is_odd(exponent), -result, result)

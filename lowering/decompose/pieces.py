@@ -21,6 +21,10 @@ MAX_PAIRS = 1 << 26
 """A decomposition that pairs each element with each other one stops at this many pairs."""
 
 
+def has_high_rank(op: TensorOp) -> bool:
+    return any(value.rank > COMMON_RANK for value in (*op.inputs, *op.outputs))
+
+
 def require_one_scale(x: Value) -> None:
     require(x.quant is None or x.quant.per_tensor, "it has several scales")
 

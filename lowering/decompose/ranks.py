@@ -6,7 +6,15 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to, resized
 from fxdsl.dialects.types import I64, Shape
-from fxdsl.lowering.decompose.pieces import COMMON_RANK, around, like, merged, reshaped, runs
+from fxdsl.lowering.decompose.pieces import (
+    COMMON_RANK,
+    around,
+    has_high_rank,
+    like,
+    merged,
+    reshaped,
+    runs,
+)
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.lowering.views import merge_reshapes
 
@@ -15,8 +23,7 @@ _ELEMENTWISE = [kind for kind in KINDS.values() if kind.elementwise]
 
 
 def _require_high_rank(op: TensorOp) -> None:
-    rank = max(value.rank for value in (*op.inputs, op.output))
-    require(rank > COMMON_RANK, "its rank is low already")
+    require(has_high_rank(op), "its rank is low already")
 
 
 @RANKS.rule(*_ELEMENTWISE, quant.quantize, quant.dequantize, quantized=True)

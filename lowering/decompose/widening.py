@@ -4,6 +4,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.types import BOOL, F32, HALVES, I8, I16, I32, U8, U16, DType
+from fxdsl.lowering.decompose.pieces import has_high_rank
 from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.rules import RuleSet, require
 
@@ -21,6 +22,7 @@ def widen(op: TensorOp) -> Value:
     data = tuple(op.inputs)[first:]
     require(not op.is_quantized, "it is quantized")
     require(any(value.dtype in _WIDER for value in data), "its types are wide")
+    require(not has_high_rank(op), "its rank is lowered first, and would be again for the casts")
     require(op.kind not in _LOGIC or op.output.dtype != BOOL, "it is logic")
     wide = [nn.cast(value, dtype=_WIDER.get(value.dtype, value.dtype)) for value in data]
     return nn.cast(rebuild(op, *tuple(op.inputs)[:first], *wide), dtype=op.output.dtype)

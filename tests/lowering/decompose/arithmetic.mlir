@@ -124,14 +124,14 @@ func.func @pow_by_squaring(%0: tensor<16xf32>) -> tensor<16xf32> {
 
 // CHECK-LABEL: @pow_to_exp(
 // CHECK-NOT: nn.pow
+// CHECK: nn.floor
+// CHECK: nn.equal
+// CHECK: nn.or
 // CHECK: nn.abs
+// CHECK: nn.select
 // CHECK: nn.log
 // CHECK: nn.mul
 // CHECK: nn.exp
-// CHECK: nn.equal
-// CHECK: nn.or
-// CHECK: nn.select
-// CHECK: nn.floor
 func.func @pow_to_exp(%0: tensor<16xf32>, %1: tensor<16xf32>) -> tensor<16xf32> {
   %2 = nn.pow %0, %1 : tensor<16xf32>
   func.return %2 : tensor<16xf32>

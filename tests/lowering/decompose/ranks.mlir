@@ -28,6 +28,16 @@ func.func @lower_elementwise_rank.alternating(%0: tensor<2x3x2x3x2xf32>, %1: ten
   func.return %2 : tensor<2x3x2x3x2xf32>
 }
 
+// CHECK-LABEL: @lower_elementwise_rank.narrow(
+// CHECK: nn.reshape {{.*}}{shape = [16]} : tensor<16xi8>
+// CHECK: nn.neg {{.*}}: tensor<16xi8>
+// CHECK: nn.reshape {{.*}}{shape = [2, 1, 2, 1, 2, 1, 2]} : tensor<2x1x2x1x2x1x2xi8>
+// CHECK-NEXT: func.return
+func.func @lower_elementwise_rank.narrow(%0: tensor<2x1x2x1x2x1x2xi8>) -> tensor<2x1x2x1x2x1x2xi8> {
+  %1 = nn.neg %0 : tensor<2x1x2x1x2x1x2xi8>
+  func.return %1 : tensor<2x1x2x1x2x1x2xi8>
+}
+
 // CHECK-LABEL: @lower_elementwise_rank.quantized(
 // CHECK: nn.reshape {{.*}}{shape = [36]} : tensor<36x!quant
 // CHECK: nn.tanh {{.*}}: tensor<36x!quant
