@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
 
-MAX_DIM_TEXT = 200
-"""A longer formula is refused: multiplying out its brackets could take any time."""
+MAX_DIM_TEXT, MAX_DIM_TERMS = 200, 32
+"""A larger formula is refused: multiplying out its brackets could take any time."""
 
 
 class UnknownSize(CompileError):
@@ -103,6 +103,8 @@ class Dim:
     def of(cls, expression: Any) -> Any:
         """A SymPy expression as a `Dim`, or as an `int` if it is a number."""
         expression = _sympy().expand(expression)
+        if len(expression.args) > MAX_DIM_TERMS:
+            raise CompileError(f"a dimension's formula can have at most {MAX_DIM_TERMS} terms")
         return int(expression) if expression.is_Integer else cls(expression)
 
     @property

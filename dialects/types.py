@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 
 BOOL, I8, I16, I32, I64 = map(np.dtype, ("bool", "int8", "int16", "int32", "int64"))
 U8, U16, U32 = map(np.dtype, ("uint8", "uint16", "uint32"))
-F16, BF16, F32, F64 = map(np.dtype, ("float16", ml_dtypes.bfloat16, "float32", "float64"))
+F16, BF16, F32, F64 = (np.dtype(name) for name in ("float16", "bfloat16", "float32", "float64"))
 
 DTYPES: dict[str, DType] = {
     **{"i1": BOOL, "i8": I8, "i16": I16, "i32": I32, "i64": I64},

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
+from torch.fx.node import map_aggregate, map_arg
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
@@ -35,6 +35,7 @@ refused = declare_op(
 
 _NO_ENTRY = "the importer has no entry for it"
 _MAX_EXPANSION_DEPTH = 16
+_AUTOCAST_KEY = torch.DispatchKey.AutocastCPU
 
 
 class GraphImporter:
@@ -163,7 +164,7 @@ class GraphImporter:
         branches = [self._body("branch", body, operands) for body in (if_true, if_false)]
         types, other_types = ([value.type for value in branch.outputs] for branch in branches)
         refuse_unless(types == other_types, "both branches must give the same shapes and dtypes")
-        names = {"if_true": branches[0].name, "if_false": branches[1].name}
+        names: dict[str, Any] = {"if_true": branches[0].name, "if_false": branches[1].name}
         return nn.cond.results(cast(flag, BOOL), *_tensors(operands), out=types, **names)
 
     def _while_loop(self, test: GraphModule, body: GraphModule, carried: Any, others: Any) -> Any:
@@ -173,7 +174,7 @@ class GraphImporter:
         stepper.set_outputs([*stepper.outputs, *stepper.inputs[len(carried) :]])
         types = [value.type for value in stepper.inputs]
         refuse_unless(types == [x.type for x in stepper.outputs], "the body must keep all shapes")
-        names = {"test": tester.name, "body": stepper.name}
+        names: dict[str, Any] = {"test": tester.name, "body": stepper.name}
         results = iter(nn.while_loop.results(*_tensors(operands), out=types, **names))
         return [_like(x, results) for x in carried]
 
@@ -192,9 +193,6 @@ class GraphImporter:
         return function
 
 
-_AUTOCAST_KEY = torch.DispatchKey.AutocastCPU
-
-
 def _autocast(args: Any, out: Any) -> Any:
     """An op that autocast knows takes its floats in the dtype of its result."""
     dtype = (out if isinstance(out, TensorType) else out[0]).dtype
@@ -202,7 +200,7 @@ def _autocast(args: Any, out: Any) -> Any:
     def convert(x: Any) -> Any:
         return cast(x, dtype) if isinstance(x, Value) and x.is_float and x.dtype != F64 else x
 
-    return torch.fx.node.map_aggregate(args, convert)
+    return map_aggregate(args, convert)
 
 
 def _tensors(operands: Sequence[Any]) -> list[Value]:

@@ -100,6 +100,8 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
     PyTorch loses a write to a view that no schema declares, so those are made plain first.
     """
     module, defaults = copy.deepcopy(program.graph_module), torch.export.default_decompositions()
+    for old, new in zip(program.graph.nodes, module.graph.nodes):
+        new.name = old.name  # copying renames a node called `input`, which the signature knows
     decompositions = {}
     for body in (body for body in module.modules() if isinstance(body, GraphModule)):
         for node in body.graph.nodes:

@@ -26,8 +26,8 @@ class Scalar:
     value: Value
 
 
-Operand = Value | Scalar | float
-"""A tensor or a Python number, which may be a `Dim`."""
+Operand = Value | Scalar | Dim | float
+"""A tensor, or any kind of Python number."""
 
 Axes = int | Sequence[int] | None
 
@@ -35,7 +35,7 @@ Axes = int | Sequence[int] | None
 def cast(x: Operand, dtype: DType) -> Value:
     """`x` as a tensor of `dtype`."""
     if isinstance(x, Dim):  # the IR knows a symbolic size only as the length of an axis
-        x = reshape(nn.sum(full((x,), 1, I64), axes=[0]), ())
+        x = reshape(nn.sum(broadcast(nn.const(1, I64), [x]), axes=[0]), ())
     elif isinstance(x, Scalar):
         x = x.value
     elif not isinstance(x, Value):
@@ -48,7 +48,7 @@ def reshape(x: Value, shape: Iterable[int]) -> Value:
     return x if x.shape == shape else nn.reshape(x, shape=shape)
 
 
-def broadcast(x: Value, shape: Iterable[int]) -> Value:
+def broadcast(x: Value, shape: Iterable[Any]) -> Value:
     shape = tuple(shape)
     return x if x.shape == shape else nn.broadcast(x, shape=shape)
 

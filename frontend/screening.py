@@ -7,6 +7,7 @@ calls whatever its nodes name, and pastes its names into Python source.
 import ast
 import json
 import re
+from contextlib import suppress
 from importlib import import_module
 from operator import attrgetter
 from typing import Any
@@ -21,6 +22,7 @@ _OP_LIBRARIES = {
     "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
     "torchao": "torchao.quantization.quant_primitives",
     "dim_order_ops": "executorch.exir.passes.dim_order_ops_registry",
+    "transformers": "transformers.integrations.moe",
 }
 _SYMPY_NAMES = frozenset(
     """Symbol Integer Float Rational Add Mul Pow Max Min Abs floor ceiling And Or Not Equality
@@ -39,6 +41,7 @@ _ARITHMETIC = (
 _WORD = re.compile(r"[a-z]{1,4}\d{1,6}|-?[\d.]+(e[-+]?\d+)?")
 """The only strings in a size formula, which SymPy may evaluate in turn: symbols and numbers."""
 
+_KEYED_BY_USERS = ("_values", "range_constraints", "namedtuple_fields", "as_string_to_argument")
 _ENDS_A_STRING = re.compile(r"""['"\\\x00-\x1f]""")
 
 
@@ -53,7 +56,8 @@ def screened(item: Any, key: str = "") -> Any:
     if key == "nodes":
         return [_node(node) for node in item]
     if isinstance(item, dict):
-        return {_text(name): screened(value, name) for name, value in item.items()}
+        is_record = not key.endswith(_KEYED_BY_USERS)
+        return {_text(k): screened(value, k if is_record else "") for k, value in item.items()}
     if isinstance(item, list):
         return [screened(value, key) for value in item]
     return _string(item, key) if isinstance(item, str) else item
@@ -120,7 +124,8 @@ def _check_op(name: str) -> None:
         _require(name in {f"{op.__module__}.{op.__name__}" for op in _SYM_OPS}, "an op", name)
         return
     if match[2] in _OP_LIBRARIES:
-        import_module(_OP_LIBRARIES[match[2]])
+        with suppress(ImportError):
+            import_module(_OP_LIBRARIES[match[2]])
     try:
         op = attrgetter(match[1])(torch.ops)
     except AttributeError:
@@ -145,6 +150,11 @@ def _needs_no_import(kind: str, context: Any) -> bool:
         return context in SERIALIZED_TYPE_TO_PYTHON_TYPE
     if kind not in SERIALIZED_TYPE_TO_PYTHON_TYPE or not isinstance(context, str):
         return False
-    # Names and numbers in lists; an object would be an enum, which names its module.
-    words = re.sub(r'"[\w .\-]*"', "0", context)
-    return re.fullmatch(r"(null|[\d\[\], \-])*", words) is not None
+    return _is_plain(json.loads(context))
+
+
+def _is_plain(context: Any) -> bool:
+    if isinstance(context, list):
+        return all(map(_is_plain, context))
+    # An object would be an enum, which names its module.
+    return not isinstance(context, dict) and not _ENDS_A_STRING.search(str(context))

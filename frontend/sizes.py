@@ -48,8 +48,8 @@ def dimensions(program: ExportedProgram) -> dict[str, Any]:
     """
     given, by_place, by_symbol = {}, {}, {}
     for name, example in user_inputs(program).items():
-        for axis, size in enumerate(getattr(example, "shape", ())):
-            if isinstance(size, torch.SymInt):
+        for axis, size in enumerate(getattr(example, "shape", [])):
+            if not isinstance(size, int):
                 expression, known = size.node.expr, size.node.shape_env
                 if expression.is_Symbol:
                     by_place[f"{name}_dim{axis}"] = expression

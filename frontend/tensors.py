@@ -30,7 +30,8 @@ def to_numpy(tensor: torch.Tensor) -> Array:
 
 
 def _is_subclass(tensor: torch.Tensor) -> bool:
-    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    """Whether it only stands for data, as a fake or a torchao tensor does."""
+    return torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
 
 
 def to_torch(array: Array) -> torch.Tensor:

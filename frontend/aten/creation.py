@@ -46,12 +46,12 @@ def prims_iota(length: int, *, start: int, step: int, dtype: Any, out: TensorTyp
 
 @imports("tril")
 def tril(x: Value, diagonal: int = 0) -> Value:
-    return nn.select(lower_triangle(*x.shape[-2:], diagonal), x, cast(0, x.dtype))
+    return nn.select(lower_triangle(x.shape[-2], x.shape[-1], diagonal), x, cast(0, x.dtype))
 
 
 @imports("triu")
 def triu(x: Value, diagonal: int = 0) -> Value:
-    return nn.select(lower_triangle(*x.shape[-2:], diagonal - 1), cast(0, x.dtype), x)
+    return nn.select(lower_triangle(x.shape[-2], x.shape[-1], diagonal - 1), cast(0, x.dtype), x)
 
 
 @imports("clone alias detach contiguous lift_fresh lift_fresh_copy resolve_conj resolve_neg")

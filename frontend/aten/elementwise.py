@@ -6,7 +6,7 @@ from typing import Any
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import BOOL, FLOATS, I32, TensorType, finite_range, tensor
+from fxdsl.dialects.types import BOOL, FLOATS, HALVES, I32, TensorType, finite_range, tensor
 from fxdsl.frontend.operands import (
     Operand,
     along,
@@ -50,10 +50,18 @@ def _in_result(formula: Formula, a: Operand, b: Operand, out: TensorType) -> Val
     return compute(formula, dtype if dtype in FLOATS else out.dtype, a, b)
 
 
-def scaled(x: Operand, factor: float, out: TensorType) -> Operand:
+def scaled(x: Operand, factor: float, out: TensorType) -> Any:
     if factor == 1:
         return x
     return x * factor if isinstance(x, int | float) else compute(nn.mul, out.dtype, x, factor)
+
+
+def _sum(formula: Formula, a: Operand, b: Operand, out: TensorType) -> Value:
+    """A tiny term, such as an epsilon, loses no more in a 16-bit float than the sum itself does."""
+    dtype = result_dtype(a, b)
+    if dtype in HALVES:
+        a, b = (cast(x, dtype) if isinstance(x, float) and abs(x) < 1 else x for x in (a, b))
+    return _in_result(formula, a, b, out)
 
 
 @imports("mul multiply prims::mul")
@@ -63,12 +71,12 @@ def mul(a: Operand, b: Operand, out: TensorType) -> Value:
 
 @imports("add prims::add")
 def add(a: Operand, b: Operand, alpha: float = 1, *, out: TensorType) -> Value:
-    return _in_result(nn.add, a, scaled(b, alpha, out), out)
+    return _sum(nn.add, a, scaled(b, alpha, out), out)
 
 
 @imports("sub subtract prims::sub")
 def sub(a: Operand, b: Operand, alpha: float = 1, *, out: TensorType) -> Value:
-    return _in_result(nn.sub, a, scaled(b, alpha, out), out)
+    return _sum(nn.sub, a, scaled(b, alpha, out), out)
 
 
 @imports("rsub")

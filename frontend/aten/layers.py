@@ -56,8 +56,8 @@ def addbmm(bias: Value, a: Value, b: Value, *, out: TensorType, **factors: float
 @imports("_grouped_mm transformers::grouped_mm_fallback")
 def grouped_mm(x: Value, weights: Value, ends: Any = None, *rest: Any, out: TensorType) -> Value:
     """Shapes are static, so every expert takes all rows, and each row then picks its own."""
-    is_plain = (x.rank, weights.rank) == (2, 3) and ends is not None and not any(rest)
-    refuse_unless(is_plain, "it must multiply groups of rows by one matrix each, without a bias")
+    if (x.rank, weights.rank) != (2, 3) or ends is None or any(rest):
+        raise CompileError("it must multiply groups of rows by one matrix each, without a bias")
     rows = reshape(cast(iota(x.shape[0]), ends.dtype), (1, x.shape[0], 1))
     groups = nn.sum(cast(rows >= reshape(ends, (ends.size, 1, 1)), I64), axes=[0])
     chosen = nn.equal(groups, reshape(iota(ends.size), (ends.size, 1, 1)))
@@ -214,8 +214,16 @@ def attention(
 
 
 @imports("_scaled_dot_product_flash_attention_for_cpu")
-def flash_attention(*args: Any, attn_mask: Any = None, scale: Any = None, out: Any) -> list[Any]:
-    return [attention(*args[:3], attn_mask, *args[3:], scale=scale, out=out[0]), _only_for_training]
+def flash_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    *args: Any,
+    attn_mask: Any = None,
+    out: Any,
+    **scale: Any,
+) -> list[Any]:
+    return [attention(query, key, value, attn_mask, *args, out=out[0], **scale), _only_for_training]
 
 
 def _additive(mask: Value, out: TensorType) -> Value:

@@ -22,10 +22,10 @@ def _convert(x: Value, out: TensorType, counts: Shape, *parameters: Any) -> Valu
     least, most = finite_range(storage)
     limits = int(least if lowest is None else lowest), int(most if highest is None else highest)
     zero_point = zero_point.reshape(counts if zero_point.size > 1 else ())
-    parameters = Quantization.of(storage, scale, zero_point, limits)
+    rounding = Quantization.of(storage, scale, zero_point, limits)
     if x.is_float:
-        return quant.storage_cast(quant.quantize(cast(x, F32), quant=parameters), out=out)
-    stored = quant.storage_cast(x, out=tensor(x.shape, F32, parameters))
+        return quant.storage_cast(quant.quantize(cast(x, F32), quant=rounding), out=out)
+    stored = quant.storage_cast(x, out=tensor(x.shape, F32, rounding))
     return cast(quant.dequantize(stored), out.dtype)
 
 

@@ -42,7 +42,7 @@ def upsample(name: str, x: Value, _: Any, *options: Any, out: TensorType) -> Val
         return getattr(torch.ops.aten, name)(image, size, *aligned, None, scale)[0, :, 0].numpy()
 
     probes = {axis: partial(probe, axis, scale) for axis, scale in axes}
-    mode = "nearest" if is_nearest else "aligned" if aligned[0] else "linear"
+    mode = "nearest" if is_nearest else "aligned" if any(aligned) else "linear"
     if x.is_float and "cubic" not in name and "_aa" not in name:
         is_plain = (_samples_as(mode, probes[axis], x.shape[axis]) for axis in probes)
         if all(is_plain):

@@ -65,6 +65,18 @@ def test_an_ordinary_file_loads(saved):
     assert weights["first.weight"].data_ptr() == weights["second.weight"].data_ptr()
 
 
+class Keywords(nn.Module):
+    def forward(self, nodes, device, *, metadata, größe):
+        return nodes + device * metadata - größe
+
+
+def test_inputs_may_have_any_name(tmp_path):
+    named = {"metadata": X + 2, "größe": X + 3}
+    torch.export.save(torch.export.export(Keywords(), (X, X + 1), named), tmp_path / "model.pt2")
+    loaded = as_program(tmp_path / "model.pt2").module()
+    assert_matches(Keywords()(X, X + 1, **named), loaded(X, X + 1, **named), 120)
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [

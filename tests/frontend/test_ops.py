@@ -222,8 +222,8 @@ def test_scalars_beyond_float16_keep_their_value():
 
 
 def test_an_ordinary_scalar_stays_in_float16():
-    module = fxdsl.import_program(export(lambda x: x * 0.1, [X.half()]))
-    assert op_counts(module) == {"nn.mul": 1}
+    module = fxdsl.import_program(export(lambda x: x * 0.1 + 1e-6, [X.half()]))
+    assert op_counts(module) == {"nn.mul": 1, "nn.add": 1}
 
 
 def test_no_ops_stay_for_the_pass_that_removes_them():

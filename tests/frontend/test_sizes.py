@@ -87,6 +87,11 @@ def test_a_size_that_takes_another_branch_is_refused():
         fxdsl.import_program(program, {"x_dim0": 5})
 
 
+def test_a_formula_cannot_grow_without_bound():
+    with pytest.raises(fxdsl.CompileError, match="terms"):
+        parse_dim("*".join(f"({name}+1)" for name in "abcdefghijklmnopqrstuvwx"))
+
+
 def test_equal_sizes_compare_equal():
     assert (N + 2 - 3) // 2 + 1 == (N + 1) // 2
     assert ((N - 1) // 2) // 2 == (N - 1) // 4

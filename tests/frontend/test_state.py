@@ -139,6 +139,15 @@ def test_a_written_constant_is_state():
     check_calls(model, export(model, [X]))
 
 
+class Shadowing(nn.Module):
+    def forward(self, input):
+        return slice_written(input, None)
+
+
+def test_an_input_named_like_a_builtin_survives_functionalization():
+    check_calls(Shadowing(), export(Shadowing(), [X]))
+
+
 class Method(nn.Module):
     def __init__(self, name, shared, function):
         super().__init__()
