@@ -79,7 +79,7 @@ class Host(torch.nn.Module):
 
     def finish(self, values: Mapping[Node, Any]) -> list[torch.Tensor]:
         """Writes the buffers, and gives the outputs."""
-        results = map_arg(self.program.graph.output_node().args[0], values.__getitem__)
+        results: Any = map_arg(self.program.graph.output_node().args[0], values.__getitem__)
         written, outputs = {}, []
         for spec, result in zip(self.program.graph_signature.output_specs, results):
             if spec.kind == OutputKind.BUFFER_MUTATION:
@@ -123,13 +123,13 @@ def _carried(tensor: torch.Tensor, type_: TensorType) -> torch.Tensor:
     if (quant := type_.quant) is not None and tensor.is_floating_point():
         steps = (tensor.float() * (1 / quant.scale.item())).round() + quant.zero_point.item()
         tensor = steps.clamp(quant.lowest, quant.highest)
-    return tensor.to(TORCH_DTYPES[type_.storage])
+    return tensor.to(TORCH_DTYPES[type_.storage]).reshape(type_.shape)
 
 
-def _restored(tensor: torch.Tensor, type_: TensorType, dtype: torch.dtype) -> torch.Tensor:
-    if (quant := type_.quant) is not None and dtype.is_floating_point:
+def _restored(tensor: torch.Tensor, type_: TensorType, like: torch.Tensor) -> torch.Tensor:
+    if (quant := type_.quant) is not None and like.is_floating_point():
         tensor = (tensor.float() - quant.zero_point.item()) * quant.scale.item()
-    return tensor.to(dtype)
+    return tensor.to(like.dtype).reshape(like.shape)
 
 
 def _trace_call(parts: Sequence[Part], part: Part, operands: Tensors) -> Tensors:
@@ -137,7 +137,7 @@ def _trace_call(parts: Sequence[Part], part: Part, operands: Tensors) -> Tensors
     carried = [_carried(tensor, value.type) for tensor, value in zip(operands, lowered.inputs)]
     ports = [(value.shape, value.type.storage.name) for value in lowered.outputs]
     results = zip(_call(carried, parts.index(part), json.dumps(ports)), lowered.outputs)
-    return [_restored(t, v.type, n.meta["val"].dtype) for (t, v), n in zip(results, part.outputs)]
+    return [_restored(t, v.type, n.meta["val"]) for (t, v), n in zip(results, part.outputs)]
 
 
 class _Signature(torch.nn.Module):
@@ -176,7 +176,7 @@ class _RowMajorPlanning(MemoryPlanningPass):
             for node in body.graph.nodes:
                 for spec in tree_leaves(node.meta.get("spec")):
                     if isinstance(spec, TensorSpec):
-                        spec.dim_order = tuple(range(len(spec.shape)))
+                        spec.dim_order = tuple(range(len(spec.shape)))  # pyright: ignore
                         spec.stride = contiguous_stride_from_shape(torch.Size(spec.shape))
                 if order := node.kwargs.get("dim_order"):
                     node.update_kwarg("dim_order", sorted(order))

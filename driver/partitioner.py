@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,8 +24,10 @@ from fxdsl.driver.registry import find_target
 from fxdsl.driver.report import Report
 from fxdsl.frontend.importer import import_program
 from fxdsl.frontend.sizes import user_inputs
+from fxdsl.frontend.steps import nodes_in
 from fxdsl.frontend.table import entry_for
 from fxdsl.lowering.passes import run_passes
+from fxdsl.lowering.signatures import retype_input
 from fxdsl.targets.base import Target
 from fxdsl.targets.pte import Delegate
 
@@ -112,15 +115,12 @@ def _compile(method: str, program: ExportedProgram, target: Target) -> Delegate:
     module = import_program({method: program})
     function = function_named(module)
     # A delegate sees only memory, in which a channels-last tensor is a transposed one.
-    with Builder(function.block.first_op):
-        for argument, example in zip(function.inputs, user_inputs(program).values()):
-            if not example.is_contiguous():
-                order, uses = example.dim_order(), list(argument.uses)
-                argument._type = argument.type.with_shape(argument.shape[axis] for axis in order)
-                logical = nn.transpose(argument, perm=inverse(order))
-                for use in uses:
-                    use.operation.operands[use.index] = logical
-    examples = [node.meta["val"] for node in program.graph.output_node().args[0]]
+    for argument, example in zip(function.inputs, user_inputs(program).values()):
+        if not example.is_contiguous():
+            order = example.dim_order()
+            stored = argument.type.with_shape(argument.shape[axis] for axis in order)
+            retype_input(function, argument, stored, partial(nn.transpose, perm=inverse(order)))
+    examples = [node.meta["val"] for node in nodes_in(program.graph.output_node().args)]
     with Builder(function.terminator):
         function.set_outputs(
             [

@@ -210,8 +210,9 @@ class Plan:
             refused = {importer.origin(r.location): r.reason for r in error.refusals}
             if originals.keys().isdisjoint(refused):
                 raise
-        for node in refused.keys() & originals.keys():
-            self._leave(originals[node], refused[node])
+        for node, reason in refused.items():
+            if node is not None and node in originals:
+                self._leave(originals[node], reason)
         return None
 
     def _extract(self, part: Part) -> tuple[ExportedProgram, dict[Node, Node]]:

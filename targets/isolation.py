@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn, TypeVar, cast
 
 from fxdsl.dialects.errors import CompileError
 
@@ -54,7 +54,7 @@ class Isolated:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed by _stop)
         self._calling = threading.Lock()
         with _forking:
-            self._pipe, far_end = Pipe()
+            self._pipe, far_end = cast(tuple[Connection, Connection], Pipe())
             if (pid := os.fork()) == 0:
                 _forking.release()
                 self._pipe.close()

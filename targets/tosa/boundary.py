@@ -1,17 +1,22 @@
 """Giving lowered functions the inputs and outputs that a TOSA file needs."""
 
+from functools import partial
+
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, rebuild
+from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, functions, methods
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.lowering.engine import erase_dead
 from fxdsl.lowering.passes import define_pass
 from fxdsl.lowering.rules import NoMatch
+from fxdsl.lowering.signatures import retype_input
 from fxdsl.targets.tosa import dialect as tosa
-from fxdsl.targets.tosa.limits import STORED_TYPES, require_sizes, require_type
+from fxdsl.targets.tosa.limits import MAX_RANK, STORED_TYPES, require_sizes, require_type
 
 
 @define_pass("quantize-signatures")
@@ -43,6 +48,22 @@ def _before_dequantizing(value: Value) -> Value | None:
     return None
 
 
+def flatten_high_ranks(module: ModuleOp) -> None:
+    """Makes methods take and give a tensor above TOSA's highest rank as a vector."""
+    for function in methods(module):
+        for argument in function.inputs:
+            if argument.rank > MAX_RANK:
+                restore = partial(nn.reshape, shape=argument.shape)
+                retype_input(function, argument, argument.type.with_shape([argument.size]), restore)
+        with Builder(function.terminator):
+            function.set_outputs(
+                [
+                    nn.reshape(v, shape=[v.size]) if v.rank > MAX_RANK else v
+                    for v in function.outputs
+                ]
+            )
+
+
 def settle_boundaries(module: ModuleOp) -> None:
     """Leaves identities only where an output would otherwise have no operator of its own."""
     for function in functions(module):
@@ -60,8 +81,9 @@ def settle_boundaries(module: ModuleOp) -> None:
             for value, type_ in zip(function.outputs, types):
                 if value.kind is not None:
                     builder.location = value.producer.location
-                if value.kind is tosa.const and not value.size:
-                    value = tosa.const(**value.attrs, out=type_)
+                if not value.size:
+                    empty = Constant(np.empty(type_.shape, type_.storage))
+                    value = tosa.const(value=empty, out=type_)
                 elif value.kind in (None, tosa.const) or value in outputs:
                     value = tosa.identity(value, out=type_)
                 value._type = type_

@@ -1,5 +1,7 @@
 """Lowering changes of element type, and the ways between floats and quantized values."""
 
+from typing import cast
+
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import (
@@ -78,8 +80,8 @@ def _in_blocks(shape: Shape, scheme: Quantization) -> tuple[Shape, Array, Array]
 @FLOAT_CONVERSIONS.rule(quant.quantize)
 def lower_quantize(x: Value, op: TensorOp) -> Value:
     """Scales, limits and rounds in float32, and then adds the zero point, as PyTorch does."""
-    scheme = op.output.quant
-    require(scheme and not x.quant, "the operand is not float")
+    require(not x.quant, "the operand is not float")
+    scheme = cast(Quantization, op.output.quant)
     require_legal(op, x, STORED_TYPES)
     require_type(op.output, STORED_TYPES)
     shape, scale, zero_point = _in_blocks(x.shape, scheme)
@@ -99,7 +101,7 @@ def lower_dequantize(x: Value, op: TensorOp) -> Value:
     """A quantized weight stays integers in the file."""
     require_legal(op, x, STORED_TYPES)
     require_type(op.output, STORED_TYPES)
-    shape, scale, zero_point = _in_blocks(x.shape, x.quant)
+    shape, scale, zero_point = _in_blocks(x.shape, cast(Quantization, x.quant))
     steps = nn.reshape(convert(x, F32), shape=shape)
     real = (steps - zero_point if zero_point.any() else steps) * scale
     return nn.cast(nn.reshape(real, shape=x.shape), dtype=op.output.dtype)

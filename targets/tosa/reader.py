@@ -77,4 +77,4 @@ def _callees(block: Any) -> Iterator[str]:
         if operator.Op() in (Op.COND_IF, Op.WHILE_LOOP):
             table, attribute = operator.Attribute(), CondIfAttribute()  # both hold two names
             attribute.Init(table.Bytes, table.Pos)
-            yield from (attribute.ThenGraph().decode(), attribute.ElseGraph().decode())
+            yield from (n.decode() for n in (attribute.ThenGraph(), attribute.ElseGraph()) if n)

@@ -14,7 +14,7 @@ from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.pte import Delegate, Method, write_pte
-from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, settle_boundaries
+from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, flatten_high_ranks, settle_boundaries
 from fxdsl.targets.tosa.control import VARIABLE_TYPES
 from fxdsl.targets.tosa.integer.tables import FUSE_TABLES
 from fxdsl.targets.tosa.methods import graphs, initial_state
@@ -27,6 +27,7 @@ def lowering_pass(rules: RuleSet, target: str) -> Pass:
     @define_pass("lower-to-tosa", rules)
     def lower_to_tosa(module: ModuleOp) -> None:
         """Lowers to the `tosa` dialect, and decomposes what TOSA lacks."""
+        flatten_high_ranks(module)
         lower(module, rules, target)
         settle_boundaries(module)
 
@@ -50,7 +51,7 @@ class TosaBinary(Binary):
         ]
 
     @property
-    def delegate(self) -> Delegate:
+    def delegate(self) -> Delegate:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.methods()[0].delegate
 
     def serialize(self, suffix: str) -> bytes | bytearray | memoryview:

@@ -127,3 +127,17 @@ def test_a_quantized_model(target):
     assert delegate.backend_id == ("VgfBackend" if target == "vgf" else "EthosUBackend")
     conversions = [f"quantized_decomposed.{way}quantize_per_tensor.default" for way in ("", "de")]
     assert cpu_ops(edge) == ([] if target == "vgf" else conversions)
+
+
+@pytest.mark.slow
+def test_it_lives_beside_the_arm_backend():
+    from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+    from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+
+    model, x = nn.Linear(4, 4), torch.randn(2, 4)
+    program, files = export(model, (x,)), []
+    for partitioner in fxdsl.Partitioner("tosa"), TOSAPartitioner(TosaCompileSpec("TOSA-1.0+FP")):
+        (delegate,) = delegates(to_edge_transform_and_lower(program, partitioner=[partitioner]))
+        files.append(delegate.processed_bytes)
+        assert_matches(eager(model, (x,)), load_tosa(files[-1], ".tosa").run([x.numpy()]), 100)
+    assert files[0] != files[1]

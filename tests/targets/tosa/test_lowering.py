@@ -8,7 +8,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import fxdsl
-from tests.support import export
 from tests.targets.tosa.arm_tools import check
 
 DECIBELS = {torch.float32: 100, torch.float16: 55, torch.bfloat16: 35}
@@ -203,12 +202,11 @@ def test_empty_inputs_and_outputs():
     check(
         lambda e, x: (e + 1, torch.cat([e, x]), x[:0], e.sum(0)), torch.ones(0, 2), torch.ones(1, 2)
     )
-    assert check(lambda e: e.exp(), torch.ones(2, 0)) == {}
+    assert check(lambda e: (e.exp(), e), torch.ones(2, 0)) == {}
 
 
-def test_an_input_above_rank_six_is_refused():
-    with pytest.raises(fxdsl.CompileError, match="above rank 6"):
-        fxdsl.compile(export(torch.exp, [torch.ones((1,) * 7)]), target="tosa")
+def test_inputs_and_outputs_above_rank_six_are_vectors():
+    check(lambda x: (x.exp().transpose(0, 6), x.sum(2), x), torch.randn(2, 1, 3, 1, 2, 1, 4))
 
 
 def test_an_index_out_of_range_is_an_error():
