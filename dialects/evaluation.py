@@ -73,6 +73,9 @@ def fold(
     if type_.size > max(MAX_FOLDED_ELEMENTS, sum(constant.size for constant in constants)):
         return None
     shrinks = kind.elementwise and not any(t.quant for t in (*operand_types, type_))
+    expands = not (shrinks or kind.is_view)
+    if expands and any(c.repeats and c.size > MAX_FOLDED_ELEMENTS for c in constants):
+        return None
 
     def compute() -> Array:
         arrays = [compact(c.array) if shrinks else c.array for c in constants]

@@ -103,6 +103,17 @@ def spell_mean(
     return nn.broadcast(nn.mean(x, axes=axes), shape=op.output.shape)
 
 
+@SPELLINGS.rule(nn.avg_pool, nn.max_pool)
+def spell_global_pool(x: Value, kernel: Shape, before: Shape, op: TensorOp) -> Value:
+    """One window that covers the whole image is a reduction."""
+    covers = all(k - low >= size for k, low, size in zip(kernel, before, x.shape[1:]))
+    is_dense = set(op.attrs.get("dilations", ())) <= {1}
+    is_single = set(op.output.shape[1:-1]) == {1} and x.size
+    require(is_single and covers and is_dense, "it is not one window over the whole image")
+    reduce = nn.mean if op.kind is nn.avg_pool else nn.amax
+    return reduce(x, axes=range(1, x.rank - 1))
+
+
 @SPELLINGS.rule(nn.maximum(x, bound), nn.minimum(x, bound))
 def spell_clamp(x: Value, bound: Value, op: TensorOp) -> Value:
     """A maximum or minimum with one number."""

@@ -152,3 +152,11 @@ func.func @broadcast_goes_last(%x: tensor<4xf32>) -> tensor<2x4xf32> {
   %1 = nn.exp %0 : tensor<2x4xf32>
   func.return %1 : tensor<2x4xf32>
 }
+
+// CHECK-LABEL: @huge_constant_is_not_expanded(
+// CHECK: nn.sum
+func.func @huge_constant_is_not_expanded() -> tensor<1x1xf32> {
+  %0 = nn.constant dense<1.0> : tensor<1000000000x1000000000xf32>
+  %1 = nn.sum %0 {axes = [0, 1]} : tensor<1x1xf32>
+  func.return %1 : tensor<1x1xf32>
+}

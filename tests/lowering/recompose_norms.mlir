@@ -254,3 +254,12 @@ func.func @maximum_over_another_axis(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %4 = nn.div %2, %3 : tensor<2x4xf32>
   func.return %4 : tensor<2x4xf32>
 }
+
+// CHECK-LABEL: @global_pool(
+// CHECK-NEXT: nn.mean %x {axes = [1]}
+// CHECK-NEXT: nn.avg_pool
+func.func @global_pool(%x: tensor<1x4x2xf32>) -> (tensor<1x1x2xf32>, tensor<1x1x2xf32>) {
+  %0 = nn.avg_pool %x {kernel = [4], strides = [1], before = [0], after = [0]} : tensor<1x1x2xf32>
+  %1 = nn.avg_pool %x {kernel = [3], strides = [3], before = [0], after = [0]} : tensor<1x1x2xf32>
+  func.return %0, %1 : tensor<1x1x2xf32>, tensor<1x1x2xf32>
+}

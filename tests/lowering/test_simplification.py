@@ -109,3 +109,16 @@ def test_layer_with_another_user_is_not_scaled():
         canonical(Call(function, w=torch.randn(4, 3, 1, 1)), [torch.randn(1, 3, 2, 2)])
     )
     assert (counts["nn.conv"], counts["nn.mul"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("pool", "name"),
+    [
+        (nn.AvgPool2d(1280, ceil_mode=True), "nn.mean"),
+        (nn.MaxPool2d(4), "nn.amax"),
+        (nn.AvgPool2d(3), "nn.avg_pool"),
+        (nn.MaxPool2d(2, dilation=3), "nn.max_pool"),
+    ],
+)
+def test_only_a_window_over_the_whole_image_is_a_reduction(pool, name):
+    assert op_counts(canonical(pool, [torch.randn(1, 2, 4, 4)]))[name] == 1
