@@ -89,7 +89,8 @@ def numbers(array: Array, type_: TensorType) -> Array:
 def results_of(interpreter: Interpreter, inputs: Sequence[Array], name: str | None) -> list[Array]:
     """The numbers in a function's outputs, and then in the state that it has written."""
     function = function_named(interpreter.module, name)
-    arrays = [stored_values(array, value.type) for array, value in zip(inputs, function.inputs)]
+    # A target's passes may narrow, quantize or reshape a method's inputs and outputs.
+    arrays = [stored_values(a.reshape(v.shape), v.type) for a, v in zip(inputs, function.inputs)]
     outputs = zip(interpreter.run(arrays, name), function.outputs)
     state = [array for _, array in sorted(interpreter.state.items())]
     return [*(numbers(array, value.type) for array, value in outputs), *state]
@@ -127,7 +128,7 @@ class Reference:
     ) -> Mismatch | None:
         """The first wrong result. Where a NaN is expected, anything will do."""
         for index, (want, got) in enumerate(zip(expected or self.results, actual)):
-            if np.array_equal(want, got):
+            if np.array_equal(want, got := got.reshape(want.shape)):
                 continue
             tolerance = _tolerance(want, self.types[index], self.precision)
             while (wrong := _beyond(want, got, tolerance + self._spreads[index])).any():
@@ -184,7 +185,9 @@ def _tolerance(expected: Array, type_: TensorType, precision: DType) -> Array | 
     dtype, sizes = _coarsest(type_.dtype, precision), _magnitudes(expected)
     # The limit keeps the huge values of a mask from hiding all others.
     floor = min(_typical(sizes), 1.0)
-    return 2 * _ROUNDING[dtype] * (sizes + floor) + _SMALLEST[dtype] + 1.01 * _step(type_)
+    # Hardware that computes in float16 does not keep its subnormal numbers exact.
+    smallest = float(np.finfo(F16).tiny) if precision == F16 else _SMALLEST[dtype]
+    return 2 * _ROUNDING[dtype] * (sizes + floor) + smallest + 1.01 * _step(type_)
 
 
 def _describe(result: int, expected: Array, actual: Array, wrong: Array) -> Mismatch:

@@ -1,7 +1,9 @@
 """Checks random programs on a target, and saves each fault as a reduced test."""
 
 import argparse
+import gc
 import sys
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -19,23 +21,27 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="for reduced cases")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    fuzzer, count = Fuzzer(arguments.target), 0
+    gc.freeze()  # or else each collection scans all of torch
+    fuzzer, causes = Fuzzer(arguments.target), Counter()
     try:
         for fault in fuzzer.faults(range(arguments.first, arguments.first + arguments.graphs)):
-            count += 1
-            print(f"FAULT {describe(fault, arguments.out)}", flush=True)
+            causes[fault.failure.cause] += 1
+            is_known = causes[fault.failure.cause] > 2 and " differ" not in fault.failure.text
+            print(f"FAULT {fault if is_known else describe(fault, arguments.out)}", flush=True)
     finally:
         for reason, times in fuzzer.refusals.most_common():
             print(f"refused {times} times: {reason}")
-        print(*(f"{n} {stage}," for stage, n in fuzzer.counts.items()), f"{count} fault(s)")
-    return bool(count)
+        print(
+            *(f"{n} {stage}," for stage, n in fuzzer.counts.items()), f"{causes.total()} fault(s)"
+        )
+    return bool(causes)
 
 
 def describe(fault, folder):
     if (reduction := fault.reduced()) is None:
         return f"{fault}\n{generate(fault.seed).program.graph_module.print_readable(False)}"
     folder.mkdir(parents=True, exist_ok=True)
-    reduction.save(path := folder / f"{fault.target}-{fault.seed}.mlir")
+    reduction.save(path := folder / f"{fault.target.name}-{fault.seed}.mlir")
     return f"{path}: {reduction.failure}\n{print_module(reduction.module, locations=False)}"
 
 

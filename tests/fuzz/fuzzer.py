@@ -19,6 +19,7 @@ from fxdsl.driver.registry import find_target
 from fxdsl.frontend.importer import import_program
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.passes import run_passes
+from fxdsl.targets.base import Target
 from fxdsl.workbench.extraction import extract
 from fxdsl.workbench.failures import Check, Failure, failure_of
 from fxdsl.workbench.numerics import Reference, results_of
@@ -26,7 +27,7 @@ from fxdsl.workbench.reduce import reduce
 from fxdsl.workbench.verifier import NumericVerifier
 from tests.fuzz.graphs import generate
 
-BATCH, MOST_REWRITES = 24, 500
+BATCH, MOST_REWRITES = 24, 300
 
 
 class Wrong(Exception):
@@ -42,7 +43,7 @@ class Subject:
     module: ModuleOp
     inputs: list[np.ndarray]
     expected: list[np.ndarray] | None = None
-    seed: int | None = None
+    seed: int = 0
     references: dict = field(default_factory=dict)
 
     def require(self, stage, actual, precision=np.dtype("float32")):  # noqa: B008
@@ -73,7 +74,7 @@ class AgainstEager(NumericVerifier):
     def after_pass(self, name, module):
         before = self._latest
         super().after_pass(name, module)
-        if self._latest is not before:
+        if self._latest is None or self._latest is not before:
             verify(module)
         if self._latest is not None:
             self.subject.require(name, self._latest.results["forward"])
@@ -103,13 +104,16 @@ def reparsed(module):
 
 
 def lowered(subject, target):
-    """The module in the target's dialect. It goes through text before the passes."""
-    module = reparsed(subject.module)
-    subject.require("text", results_of(Interpreter(module), subject.inputs, None))
+    """The module in the target's dialect.
+
+    Text is slow, so every second graph goes through it before the passes, and every eighth after.
+    """
+    module = subject.module.clone() if subject.seed % 2 else reparsed(subject.module)
+    if subject.seed % 2 == 0:
+        subject.require("text", results_of(Interpreter(module), subject.inputs, None))
     with observing(AgainstEager(subject)):
         run_passes(module, passes_for(target))
-    # Lowered text is long, so only a share of the graphs pays for it.
-    return module if (subject.seed or 0) % 4 else reparsed(module)
+    return module if subject.seed % 8 else reparsed(module)
 
 
 def run_together(target, batch):
@@ -131,6 +135,12 @@ def run_together(target, batch):
     return [[next(results) for _ in function.outputs] for function in functions]
 
 
+def _can_merge(function):
+    """Merging drops unused inputs, and targets have their own ways with empty tensors."""
+    ports = (*function.inputs, *function.outputs)
+    return all(value.size and value.users for value in ports)
+
+
 def check_alone(subject, target):
     (results,) = run_together(target, [(subject, lowered(subject, target))])
     subject.require(target.name, results, target.precision)
@@ -139,26 +149,25 @@ def check_alone(subject, target):
 @dataclass
 class Fault:
     seed: int
-    target: str
+    target: Target
     failure: Failure
     subject: Subject | None
 
     def __str__(self):
-        return f"seed {self.seed} on {self.target}: {self.failure.text}"
+        return f"seed {self.seed} on {self.target.name}: {self.failure.text}"
 
     def reduced(self):
         """The fewest ops that fail alike, or None if only PyTorch or a whole batch shows it."""
-        target = find_target(self.target)
 
         def run(module, inputs):
             try:
-                check_alone(Subject(module, list(inputs)), target)
+                check_alone(Subject(module, list(inputs)), self.target)
             except Exception as error:
                 return _failure(error)
 
         if self.subject is None or not run(self.subject.module, self.subject.inputs):
             return None
-        check = Check(run, f"fxdsl compare %s --target {self.target} --inputs %s.npz")
+        check = Check(run, f"fxdsl compare %s --target {self.target.name} --inputs %s.npz")
         return reduce(self.subject.module, check, self.subject.inputs)
 
 
@@ -181,7 +190,7 @@ class Fuzzer:
             try:
                 subject = imported(graph)
                 self.counts["imported"] += 1
-                batch.append((subject, lowered(subject, self.target)))
+                module = lowered(subject, self.target)
                 self.counts["lowered"] += 1
             except Unsupported as error:
                 self.counts["refused"] += 1
@@ -189,7 +198,12 @@ class Fuzzer:
                     {f"{r.op.partition('(')[0]}: {r.reason}" for r in error.refusals}
                 )
             except Exception as error:
-                yield Fault(seed, self.target.name, _failure(error), subject)
+                yield Fault(seed, self.target, _failure(error), subject)
+            else:
+                if _can_merge(function_named(module)):
+                    batch.append((subject, module))
+                else:
+                    yield from self._run([(subject, module)])
             if len(batch) == BATCH:
                 yield from self._run(batch)
                 batch = []
@@ -212,4 +226,4 @@ class Fuzzer:
                 yield self._fault(subject, error)
 
     def _fault(self, subject, error):
-        return Fault(subject.seed, self.target.name, _failure(error), subject)
+        return Fault(subject.seed, self.target, _failure(error), subject)

@@ -1,11 +1,13 @@
 """Random programs: a chain of snippets, each run in PyTorch as it is drawn."""
 
 import random
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.ao.quantization.fx._decomposed  # defines the quantized_decomposed ops
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fxdsl.frontend.tensors import to_numpy
@@ -41,7 +43,7 @@ class Draw(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.numpy, self.tracer, self.pool = np.random.default_rng(seed), Tracer(), []
-        self.may_miss = False
+        self.may_miss = self.rounds_weights = False
 
     def pick(self, *options):
         return self.choice(options)
@@ -90,7 +92,23 @@ class Draw(random.Random):
         return tensor
 
     def weight(self, x, *shape):
-        return self.tensor(shape, x.dtype, self.chance(0.1), lambda normal: normal * 0.5)
+        weight = self.tensor(shape, x.dtype, self.chance(0.1), lambda normal: normal * 0.5)
+        return self.rounded(weight, symmetric=True) if self.rounds_weights and shape[1:] else weight
+
+    def rounded(self, x, symmetric=False):
+        """Quantized and dequantized, with a range that about fits."""
+        limits = (-127, 127) if symmetric else self.pick((-128, 127), (-128, 127), (0, 255))
+        with _disable_current_modes():
+            reach = max(x.abs().max().item(), 0.01) * self.pick(1, 1, 0.7, 1.5)
+        zero = 0 if symmetric else limits[0] + self.pick(128, 128, 100, 0)
+        grid = (
+            float(np.float32(reach / 127)),
+            zero,
+            *limits,
+            torch.int8 if limits[0] else torch.uint8,
+        )
+        ops = torch.ops.quantized_decomposed
+        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *grid), *grid)
 
     def indices(self, shape, size, distinct=False):
         def draw(normal):
@@ -135,8 +153,10 @@ def _apply_snippet(draw, x, line):
     snippet, draw.may_miss = draw.choice(SNIPPETS), draw.chance(0.3)
     draw.tracer.meta = {"stack_trace": f'File "{snippet.__name__}", line {line + 1}'}
     # PyTorch itself says which snippets do not fit x.
-    with suppress(RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError):
-        with draw.tracer:
+    with suppress(
+        RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, AssertionError
+    ):
+        with warnings.catch_warnings(action="ignore"), draw.tracer:
             result = snippet(draw, x)
         return result if _is_tame(result) else None
 

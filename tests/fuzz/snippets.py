@@ -281,7 +281,7 @@ def written_norm(d, x):
 def affine(d, x):
     for _ in range(d.randint(0, 3)):
         channels = x.shape[1:2] + (1,) * (x.ndim - 2)
-        amount = d.pick(lambda: d.weight(x, *d.pick(x.shape[-1:], channels)), lambda: d.like(x))()
+        amount = d.weight(x, *d.pick(x.shape[-1:], channels)) if d.chance() else d.like(x)
         x = d.pick(torch.mul, torch.mul, torch.add, torch.add, torch.sub)(x, amount)
     return x
 
@@ -403,6 +403,17 @@ def pool(d, x):
         lambda: F.interpolate(x, scale_factor=d.pick(2, 3, 0.5, 1.5)),
         lambda: F.interpolate(x, each(1, 3, 4, 8), mode=smooth, align_corners=d.chance()),
     )()
+
+
+@snippet(3)
+def quantized(d, x):
+    inner = d.pick(unary, activation, binary, permute, reshape, join, pad, part, reduction, pool)
+    inner = d.pick(inner, inner, linear, convolution, norm, softmax)
+    x, d.rounds_weights = d.rounded(x.float()), True
+    try:
+        return d.rounded(inner(d, x))
+    finally:
+        d.rounds_weights = False
 
 
 @snippet(1)

@@ -16,7 +16,7 @@ from fxdsl.dialects.function import functions
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.text.printer import ModulePrinter, print_tensor_op
 
-_CONTEXT_LINES, _LONGEST_LINE = 2, 400
+_CONTEXT_LINES, _LONGEST_LINE = 2, 240
 
 
 class Line(NamedTuple):
