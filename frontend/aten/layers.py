@@ -15,6 +15,7 @@ from fxdsl.dialects.nn.shapes import broadcast_shapes
 from fxdsl.dialects.types import BOOL, I64, Shape, TensorType
 from fxdsl.frontend.aten.creation import ADVICE_TO_EVAL
 from fxdsl.frontend.aten.elementwise import scaled
+from fxdsl.frontend.aten.reductions import vector_norm
 from fxdsl.frontend.operands import (
     along,
     broadcast,
@@ -232,34 +233,17 @@ def _additive(mask: Value, out: TensorType) -> Value:
     return nn.select(mask, cast(0, out.dtype), cast(-math.inf, out.dtype))
 
 
-def _norm_of_rows(differences: Value, p: float) -> Value:
-    sizes, axes = nn.abs(differences), [differences.rank - 1]
-    if p == math.inf:
-        return nn.amax(sizes, axes=axes)
-    if p in (0, 1):
-        return nn.sum(sizes if p else cast(sizes > 0, sizes.dtype), axes=axes)
-    return (
-        nn.sqrt(nn.sum(sizes * sizes, axes=axes))
-        if p == 2
-        else nn.sum(sizes**p, axes=axes) ** (1 / p)
-    )
-
-
 @imports("cdist _cdist_forward")
 def cdist(a: Value, b: Value, p: float = 2, _mode: Any = None, *, out: TensorType) -> Value:
-    if a.shape[-1] == 0:
-        return full(out.shape, 0, out.dtype)
     a = reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
     b = reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
-    return reshape(_norm_of_rows(a - b, p), out.shape)
+    return vector_norm(a - b, p, -1, out=out)
 
 
 @imports("pdist _pdist_forward")
 def pdist(x: Value, p: float = 2, *, out: TensorType) -> Value:
-    if x.size == 0:
-        return full(out.shape, 0, out.dtype)
     a, b = (nn.gather(x, nn.const(rows), axis=0) for rows in np.triu_indices(x.shape[0], 1))
-    return reshape(_norm_of_rows(a - b, p), out.shape)
+    return vector_norm(a - b, p, -1, out=out)
 
 
 @imports("embedding_bag _embedding_bag _embedding_bag_forward_only")

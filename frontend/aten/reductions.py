@@ -7,7 +7,7 @@ from typing import Any
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import BOOL, I32, TensorType, tensor
+from fxdsl.dialects.types import BOOL, I32, Shape, TensorType, tensor
 from fxdsl.frontend.operands import (
     Axes,
     at_least_1d,
@@ -102,6 +102,30 @@ def var_unbiased(
     x: Value, dim: Axes, unbiased: bool = True, keepdim: bool = False, *, out: Any
 ) -> Any:
     return var(x, dim, int(unbiased), out=out)
+
+
+@imports("linalg_vector_norm")
+def vector_norm(
+    x: Value, p: float = 2, dim: Axes = None, keepdim: bool = False, *, out: TensorType, **_: Any
+) -> Value:
+    if x.size == 0:
+        return full(out.shape, 0, out.dtype)
+    x = at_least_1d(cast(x, opmath(out.dtype)))
+    return reshape(cast(_norm(x, p, axes_of(x, dim)), out.dtype), out.shape)
+
+
+def _norm(x: Value, p: float, axes: Shape) -> Value:
+    if p == 2:
+        return nn.sqrt(nn.sum(x * x, axes=axes))
+    sizes = nn.abs(x)
+    if p in (0, 1):
+        return nn.sum(sizes if p else cast(~nn.equal(x, 0), x.dtype), axes=axes)
+    extreme = (nn.amax if p > 0 else nn.amin)(sizes, axes=axes)
+    if math.isinf(p):
+        return extreme
+    # Relative to the extreme, no power overflows on a target that computes in float16.
+    ratios = nn.select(nn.equal(sizes, extreme), 1, sizes / extreme)
+    return extreme * nn.sum(ratios**p, axes=axes) ** (1 / p)
 
 
 def _along_axis(names: str, kind: OpKind) -> None:

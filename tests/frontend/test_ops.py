@@ -60,6 +60,10 @@ CASES = {
         lambda x: (x.var(1), x.std((0, 1), correction=0), x.min(0), x.logsumexp(-1), x.prod(1)),
         X,
     ),
+    "vector norms": (
+        lambda x: [x.relu().norm(p, 1) for p in (0, 1, 2, 10, -1.5, math.inf, -math.inf)],
+        X,
+    ),
     "ordering": (
         lambda i: (
             *(i.sort(stable=True, descending=True), i.topk(2, largest=False), i.kthvalue(2)),
