@@ -84,6 +84,9 @@ def lower_elementwise(op: TensorOp) -> Value:
 def lower_div(a: Value, b: Value, op: TensorOp) -> Value:
     """HTP multiplies by a float16 reciprocal, which is zero for divisors from 16384 on."""
     require_native(qnn.Divide, op)
+    if not a.is_float and b.constant and (b.array > 0).any():
+        sign = nn.select(b > 0, nn.const(-1, I32), 1)  # by a positive constant, it may round down
+        return qnn.Divide(a, b * sign, out=op.output.type) * sign
     if a.is_float and not op.is_quantized and not (b.constant and largest(b) < 1 << 14):
         shrink = nn.select(nn.abs(b) > 1, nn.const(0.25, b.dtype), 1)
         a, b = a * shrink, b * shrink
@@ -168,8 +171,12 @@ def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
         return qnn.NotEqual(x, 0, out=op.output.type)
     if x.dtype == BOOL:
         return _cast(x, dtype)
-    if not (x.is_float and dtype in _FLOATS):
+    if not x.is_float:
         x = _cast(x, I32)
+    elif dtype not in _FLOATS:
+        # Cast truncates or rounds, by shape. Large numbers are whole, and float16 would move them.
+        whole = nn.select(x < 0, nn.ceil(x), nn.floor(x))
+        x = nn.select(nn.abs(x) < _FIRST_WHOLE, _cast(whole, I32), _cast(x, I32))
     if dtype in (U8, I8):
         lowest = finite_range(dtype)[0]
         flat = nn.reshape(x - lowest, shape=(x.size,))

@@ -26,11 +26,10 @@ _NO_DATA = np.empty(0)
 
 
 def compile_context(
-    graphs: Sequence[Function], soc: htp.Soc, packages: Sequence[htp.OpPackage], target: str
+    graphs: Sequence[Function], options: bytes, target: str
 ) -> tuple[bytes, dict[str, int]]:
-    """The context binary, and HTP's count of the bytes to and from DDR when each graph runs once."""
+    """The context binary, and HTP's count of the DDR traffic of one run of each graph."""
     htp.library_folder()
-    options = htp.options(soc, packages, htp.INFORMATION, share=len(graphs) > 1)
     with closing(Isolated("HTP's compiler", lambda: _Compiler(graphs, options))) as compiler:
         if refused := compiler.call("validate"):
             ops = [op for graph in graphs for op in graph.ops]

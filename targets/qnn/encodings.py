@@ -10,8 +10,8 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.types import I8, I16, I32, U8, U16, DType, Quantization, finite_range
+from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.quantization.formats import covering
-from fxdsl.lowering.quantization.fusion import compute_in_float
 from fxdsl.lowering.quantization.roles import NORMS, PICKING, WEIGHTED, floats
 from fxdsl.lowering.quantization.weights import quantize_constant, real_array
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
@@ -28,7 +28,7 @@ _FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
 
 
 def native(quantization: Quantization, storage: DType | None = None) -> Quantization | None:
-    """The same steps in unsigned integers, or finer ones if `storage` is wider. None if HTP lacks it."""
+    """The same steps unsigned, or finer ones if `storage` is wider. None if HTP lacks it."""
     if not quantization.per_tensor or quantization.storage not in _UNSIGNED:
         return None
     own = _UNSIGNED[quantization.storage]
@@ -111,7 +111,7 @@ def fit_encodings(op: TensorOp) -> Value | None:
     if not op.is_quantized or all(value.constant for value in op.inputs):
         return None
     if not _runs_on_integers(op):
-        return compute_in_float.body(op)
+        return compute_in_floats.body(op)
     activations = [v.quant for v in (*op.inputs, op.output) if v.quant and not v.constant]
     storage = U16 if any(q.storage.itemsize == 2 for q in activations) else U8
     result = _result_encoding(op, storage)
@@ -127,21 +127,25 @@ def _runs_on_integers(op: TensorOp) -> bool:
     if op.kind is nn.cast or not all(value.quant and native(value.quant) for value in varying):
         return False
     if op.kind in WEIGHTED:
-        return _weight_encoding(op.inputs[1], op.kind is nn.linear) is not None
+        return _weight_encoding(op) is not None
     return op.kind in PICKING or not any(map(is_huge, op.inputs))
 
 
-def _weight_encoding(weight: Value, takes_blocks: bool) -> Quantization | None:
-    """An encoding that HTP has for the very numbers of this weight, if there is one."""
+def _weight_encoding(op: TensorOp) -> Quantization | None:
+    """An encoding that HTP has for the very numbers of the op's weight, if there is one."""
+    x, weight, *_ = op.inputs
     if (given := weight.quant) is None or given.storage.itemsize != 1 or not weight.constant:
         return None
     if given.storage != I8 or given.zero_point.any():
         return native(given)
     if not has_blocks(weight.type):
         return given if given.axes in ((), (0,)) else None
-    if not takes_blocks or not is_four_bit(given) or len(given.scale) != weight.shape[0]:
-        return None
-    return given if np.allclose(np.multiply(*block_multiples(given.scale)), given.scale) else None
+    is_pointwise = (
+        op.kind is not nn.conv_transpose and weight.size == len(given.scale) * x.shape[-1]
+    )
+    scales = given.scale.reshape(len(given.scale), -1)
+    is_on_grid = np.allclose(np.multiply(*block_multiples(scales)), scales)
+    return given if is_pointwise and is_on_grid and is_four_bit(given) else None
 
 
 def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:
@@ -163,7 +167,7 @@ def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | No
     if not value.is_float:
         return value
     if op.kind in WEIGHTED and index == 1:
-        return quant.quantize(value, quant=_weight_encoding(value, True))
+        return quant.quantize(value, quant=_weight_encoding(op))
     if index > 0 and value.constant and (op.kind in WEIGHTED or op.kind in NORMS):
         return value  # its encoding depends on the others', and the op's own rule gives it
     if op.kind in _SHARING:

@@ -5,6 +5,7 @@ enough for a mask, but no result to hand back.
 """
 
 import math
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,12 +15,15 @@ from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import KINDS, Attrs, TensorOp, Value
-from fxdsl.dialects.types import BF16, F16, F32, finite_range, tensor
-from fxdsl.lowering.rules import RuleSet, captures, require
+from fxdsl.dialects.kinds import OpKind
+from fxdsl.dialects.types import BF16, F16, F32, F64, I32, finite_range, tensor
+from fxdsl.lowering.rules import RuleSet, captures, require, shared
 
 LARGEST = finite_range(F16)[1]
 _SECOND_LARGEST = LARGEST - 32
 _SMALLEST_NORMAL, _SMALLEST = 2.0**-14, 2.0**-24
+# Angles in fixed point: two digits of a position times half a turn stay within int32.
+_DIGIT, _TURN, _STEPS = 1 << 9, 1 << 21, 1 << 15
 
 _ORDERING = {nn.greater, nn.greater_equal, nn.equal, nn.maximum, nn.minimum, nn.argmax, nn.argsort}
 _SATURATING = _ORDERING | {nn.softmax, nn.exp, nn.sigmoid, nn.tanh, nn.clamp, nn.attention}
@@ -32,7 +36,7 @@ _WITH_CONSTANTS += [nn.concat, nn.scatter, nn.scatter_elements]
 _reaches: WeakKeyDictionary[Constant, tuple[float, bool]] = WeakKeyDictionary()
 
 FLOAT16 = RuleSet("fit-float16")
-(x,) = captures("x")
+x, rates = captures("x rates")
 
 
 def _reach(value: Value) -> tuple[float, bool]:
@@ -56,19 +60,23 @@ def is_huge(value: Value) -> bool:
     return size > LARGEST or not is_finite
 
 
-def is_mask(op: TensorOp) -> bool:
-    """Whether the size of a huge number that `op` brings in is lost before any output."""
+def _ends_in(op: TensorOp, ends: set[OpKind], through: set[OpKind]) -> bool:
+    """Whether all that `op` makes reaches `ends`, by moves and by ops of the kinds `through`."""
     pending, seen = [op], {op}
     while pending:
-        kind = getattr(user := pending.pop(), "kind", None)
-        if kind in _SATURATING:
+        if (kind := getattr(user := pending.pop(), "kind", None)) in ends:
             continue
-        if kind is None or not (kind in _MASKING or kind.moves_data):
+        if kind is None or not (user is op or kind in through or kind.moves_data):
             return False
-        following = set(user.output.users) - seen
-        seen |= following  # pyright: ignore[reportAssignmentType]
-        pending += following  # pyright: ignore[reportAssignmentType]
+        following = cast(set[TensorOp], set(user.output.users)) - seen
+        seen |= following
+        pending += following
     return True
+
+
+def is_mask(op: TensorOp) -> bool:
+    """Whether the size of a huge number that `op` brings in is lost before any output."""
+    return _ends_in(op, _SATURATING, _MASKING)
 
 
 def _factor(op: TensorOp) -> tuple[Value, float] | None:
@@ -84,12 +92,7 @@ def _factor(op: TensorOp) -> tuple[Value, float] | None:
 
 
 def require_float16_constants(op: TensorOp) -> None:
-    if op.kind in _WITH_CONSTANTS:
-        has_huge = any(map(is_huge, op.inputs))
-    else:
-        has_huge = (
-            op.kind is nn.pad and op.output.is_float and not abs(op.attrs["value"]) <= LARGEST
-        )
+    has_huge = op.kind in _WITH_CONSTANTS and any(map(is_huge, op.inputs))
     if has_huge and not op.is_quantized and not is_mask(op):
         reason = "HTP computes in float16, where a number beyond 65504 can only serve as a mask"
         require(_factor(op), reason)
@@ -131,6 +134,26 @@ def keep_epsilon(op: TensorOp) -> Value | None:
         return None
     operands = [_SMALLEST if tiny else value for tiny, value in zip(is_tiny, op.inputs)]
     return nn.broadcast(rebuild(op, *operands), shape=op.output.shape)
+
+
+@FLOAT16.rule(shared(nn.cast(x)) * rates)
+def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
+    """Takes position * rate, as in a rotary embedding, modulo a turn while it is still an integer.
+
+    In float16, the angle at position 2000 would be wrong by a radian.
+    """
+    if x.dtype != I32 or not rates.constant or not op.output.is_float:
+        return None
+    require(largest(rates) > 2 * math.tau / _STEPS, "it turns too slowly to matter")
+    require(_ends_in(op, {nn.sin, nn.cos}, set()), "it is no angle")
+    turns, high = rates.array.astype(F64) / math.tau, x / _DIGIT
+
+    def part(digit: Value, weight: int) -> Value:
+        return digit * np.rint((turns * weight - np.rint(turns * weight)) * _TURN)
+
+    angle = part(x - high * _DIGIT, 1) + part(high, _DIGIT)
+    steps = (angle - angle / _TURN * _TURN) / (_TURN // _STEPS)
+    return nn.cast(steps, dtype=op.output.dtype) * (math.tau / _STEPS)
 
 
 def float16_bound(bound: float) -> float:

@@ -2,27 +2,50 @@
 
 import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import I32, Shape, tensor
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.types import BOOL, I32, Shape, tensor, without_ones
 from fxdsl.lowering.decompose.windows import reach_of
-from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.rules import RuleSet, require, rule
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
 from fxdsl.targets.qnn.encodings import as_beta, as_bias, as_gamma
 from fxdsl.targets.qnn.limits import require_native
 from fxdsl.targets.qnn.movement import pad_amount
+from fxdsl.targets.qnn.tensors import has_blocks
 
 LAYERS = RuleSet("lower-layers-to-qnn")
 
 _NORMS = {nn.rms_norm: qnn.RmsNorm, nn.layer_norm: qnn.LayerNorm}
 _REDUCTIONS = {nn.mean: qnn.ReduceMean, nn.amax: qnn.ReduceMax, nn.amin: qnn.ReduceMin}
-_EXACT_BITS = 24  # HTP sums and compares int32 along an axis in float32
+_SHALLOW = 32  # HTP packs the pixels of so few channels together, and its float norms go wrong
+_EXACT_BITS = 24  # of a float32
+
+
+def _on_rows(op: TensorOp) -> Value:
+    """An op that works within the last axis, with all the other axes merged."""
+    shape = op.output.shape
+    rows = math.prod(shape[:-1]), shape[-1]
+    operands = [nn.reshape(v, shape=rows if v.shape == shape else (v.size,)) for v in op.inputs]
+    axes = {"axes": (1,)} if "axes" in op.attrs else {}
+    return nn.reshape(rebuild(op, *operands, quant=op.output.quant, **axes), shape=shape)
+
+
+@rule(*_NORMS, *(kind for kind in KINDS.values() if kind.elementwise), quantized=True)
+def stay_on_rows(op: TensorOp) -> Value | None:
+    """Moves the reshape after a FullyConnected down, until the next one makes it needless."""
+    shape = op.output.shape
+    rows = math.prod(shape[:-1]), *shape[-1:]
+    sources = [v.inputs[0].shape for v in op.inputs if v.kind is nn.reshape and v.shape == shape]
+    if rows not in sources or op.attrs.get("axes", (len(shape) - 1,)) != (len(shape) - 1,):
+        return None
+    is_free = without_ones(shape) == without_ones(rows)  # an image as rows spills to DDR
+    are_vectors = all(v.shape == shape or math.prod(v.shape[:-1]) == 1 for v in op.inputs)
+    return _on_rows(op) if is_free and are_vectors else None
 
 
 @LAYERS.rule(nn.linear, quantized=True)
@@ -31,7 +54,13 @@ def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> V
     require(weight.constant and (bias is None or bias.constant), "its parameters are not constant")
     require_native(qnn.MatMul, op)
     rows = math.prod(x.shape[:-1])
-    if not 2 <= x.rank <= 4:
+    if has_blocks(weight.type):  # which only a convolution gets right
+        x = nn.reshape(x, shape=(1, 1, rows, x.shape[-1]))
+        weight = nn.reshape(weight, shape=(weight.shape[0], 1, 1, weight.shape[1]))
+        window = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}
+        result = nn.conv(x, weight, bias, quant=op.output.quant, **window)
+        return nn.reshape(result, shape=op.output.shape)
+    if not 2 <= x.rank <= 4 or (x.kind is nn.reshape and rows in x.shape[-2:-1]):
         x = nn.reshape(x, shape=(rows, x.shape[-1]))
     out = op.output.type.with_shape((rows, weight.shape[0]))
     result = qnn.FullyConnected(x, weight, as_bias(bias, x, weight), out=out)
@@ -66,6 +95,8 @@ def lower_norm(
     require(axes == (x.rank - 1,), "HTP normalizes only the last axis")
     require(x.shape[-1] > 1 or not x.quant, "HTP cannot normalize one integer")
     require_native(kind := _NORMS[op.kind], op)
+    if x.rank > 2 and x.shape[-1] <= _SHALLOW and not x.quant:
+        return _on_rows(op)
     return kind(x, *_gamma_and_beta(x, scale, shift), epsilon=eps, axes=axes, out=op.output.type)
 
 
@@ -170,39 +201,25 @@ def lower_reduction(axes: Shape, op: TensorOp) -> Value:
 
 @LAYERS.rule(nn.sum, quantized=True)
 def lower_sum(x: Value, axes: Shape, op: TensorOp) -> Value:
-    """ReduceSum."""
+    """HTP sums integers in float32, so large ones go by digits that it sums exactly."""
     require_native(qnn.ReduceSum, op)
-    count = x.size // op.output.size
-    return _summed(
-        x, count, lambda v: qnn.ReduceSum(v, axes=axes, keep_dims=True, out=op.output.type)
-    )
+    room = _EXACT_BITS - (x.size // op.output.size - 1).bit_length()
+    require(x.is_float or room > 0, "HTP cannot sum so many integers exactly")
+
+    def total(digits: Value, bits: int) -> Value:
+        if x.is_float or bits <= room:
+            return qnn.ReduceSum(digits, axes=axes, keep_dims=True, out=op.output.type)
+        upper, base = digits / (1 << room), 1 << room
+        return total(upper, bits - room) * base + total(digits - upper * base, room)
+
+    counts_flags = x.kind in (nn.cast, qnn.Cast) and x.inputs[0].dtype == BOOL
+    return total(x, 1 if counts_flags else 31)
 
 
 @LAYERS.rule(nn.cumsum)
-def lower_cumsum(x: Value, axis: int, op: TensorOp) -> Value:
-    """CumulativeSum."""
-    require_native(qnn.CumulativeSum, op)
-    parameters = {"axis": axis, "exclusive": False, "reverse": False, "out": op.output.type}
-    return _summed(x, x.shape[axis], lambda v: qnn.CumulativeSum(v, **parameters))
-
-
-def _bits(x: Value) -> int:
-    """How many bits an integer's magnitude has at most, judging by the type that it came from."""
-    while x.kind in (nn.cast, qnn.Cast, nn.reshape, nn.transpose) and x.dtype == I32:
-        x = x.inputs[0]
-    return 31 if x.is_float else {"b": 1}.get(x.dtype.kind, min(31, 8 * x.dtype.itemsize))
-
-
-def _summed(x: Value, count: int, add_up: Callable[[Value], Value], bits: int = 0) -> Value:
-    """Sums `count` integers exactly, by digits that are small enough for float32."""
-    room = _EXACT_BITS - (count - 1).bit_length()
-    if x.is_float or (bits := bits or _bits(x)) <= room:
-        return add_up(x)
-    require(room > 0, f"HTP cannot sum more than {1 << _EXACT_BITS - 1} integers exactly")
-    upper = x / (1 << room)
-    return _summed(upper, count, add_up, bits - room) * (1 << room) + add_up(
-        x - upper * (1 << room)
-    )
+def lower_cumsum(axis: int, op: TensorOp) -> Value:
+    """One CumulativeSum."""
+    return direct(qnn.CumulativeSum, op, axis=axis, exclusive=False, reverse=False)
 
 
 @LAYERS.rule(nn.argmax, quantized=True)

@@ -8,11 +8,11 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import I32, Shape
+from fxdsl.dialects.types import I32, Shape, without_ones
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
-from fxdsl.targets.qnn.float16 import LARGEST, saturated
+from fxdsl.targets.qnn.float16 import saturated
 from fxdsl.targets.qnn.limits import require_native, require_sizes
 
 MOVEMENT = RuleSet("lower-movement-to-qnn")
@@ -43,8 +43,13 @@ def lower_reshape(x: Value, op: TensorOp) -> Value:
 
 
 @MOVEMENT.rule(nn.transpose, quantized=True)
-def lower_transpose(perm: Shape, op: TensorOp) -> Value:
-    """One Transpose."""
+def lower_transpose(x: Value, perm: Shape, op: TensorOp) -> Value:
+    """HTP takes a transpose for a reshape if the shapes differ only in their axes of size one."""
+    shape, sizes = op.output.shape, without_ones(x.shape)
+    if shape != x.shape and without_ones(shape) == sizes:
+        kept = [axis for axis in perm if x.shape[axis] != 1]
+        bare = nn.transpose(nn.reshape(x, shape=sizes), perm=map(sorted(kept).index, kept))
+        return nn.reshape(bare, shape=shape)
     return direct(qnn.Transpose, op, perm=perm)
 
 
@@ -88,6 +93,7 @@ def move_pixels_as_rows(axis: int, op: TensorOp) -> Value | None:
 @MOVEMENT.rule(nn.slice, nn.reverse, quantized=True)
 def lower_slice(x: Value, axis: int, start: int, stop: int, step: int, op: TensorOp) -> Value:
     """One StridedSlice, backwards for a reverse."""
+    require(x.is_float or step in (None, 1), "HTP cannot step through integers")
     ranges = [(0, size, 1) for size in x.shape]
     ranges[axis] = (start, stop, step) if op.kind is nn.slice else (x.shape[axis] - 1, -1, -1)
     return direct(qnn.StridedSlice, op, ranges=[bound for row in ranges for bound in row])
@@ -104,9 +110,9 @@ def lower_pad(before: Shape, after: Shape, value: float, op: TensorOp) -> Value:
     """One Pad, in its constant scheme."""
     moves_pixels = any(before[:-1] + after[:-1])
     require(not (moves_pixels and _feeds_window(op)), "HTP's windows misread a padded image")
-    fill = min(max(value, -LARGEST), LARGEST)
+    require(value == 0, "HTP's Pad is wrong for some fills other than zero")
     amount = pad_amount(before, after)
-    return direct(qnn.Pad, op, scheme=0, pad_amount=amount, pad_constant_value=fill)
+    return direct(qnn.Pad, op, scheme=0, pad_amount=amount, pad_constant_value=0)
 
 
 def _as_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:

@@ -17,6 +17,12 @@ from fxdsl.targets.qnn import htp, tensors
 
 _HEADER = struct.Struct("<I8sQ236x")  # magic, signature, size of the context binary
 _MAGIC = 0x5678ABCD
+_ADVICE = {
+    "Failed to load program": "this is not a whole .pte file",
+    "is not registered": "this .pte file is not for QNN, and runs only on its device",
+    "Shared weights buffer": "this file's methods share their weights, which a device can load "
+    'but the emulator cannot; to run the file here, compile it for the target "qnn:unshared"',
+}
 _DTYPES = {code: dtype for dtype, code in SCALAR_TYPES.items()}
 _QNN_DTYPES = {
     f"QNN_DATATYPE_{name}": dtype
@@ -35,7 +41,11 @@ class Emulator(Runner):
 
     def __init__(self, program: bytes) -> None:
         htp.library_folder()
-        self._child = Isolated("the HTP emulator", lambda: _Program(program))
+        try:
+            self._child = Isolated("the HTP emulator", lambda: _Program(program))
+        except CompileError as error:
+            advice = next((text for key, text in _ADVICE.items() if key in error.message), None)
+            raise CompileError(advice) if advice else error from None
         self._inputs = {
             name: [tensor(*port) for port in ports]
             for name, ports in self._child.call("inputs").items()

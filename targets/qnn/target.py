@@ -1,12 +1,15 @@
 """The `qnn` targets."""
 
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.constants import LARGE
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.types import F16, U16, Array
@@ -15,16 +18,16 @@ from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.quantization.formats import IntegerFormats
-from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.rules import Rule, RuleSet
 from fxdsl.targets.base import Binary, Runner, Target
-from fxdsl.targets.pte import Delegate, Method, write_pte
+from fxdsl.targets.pte import Method, write_pte
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn import htp
 from fxdsl.targets.qnn.elementwise import ELEMENTWISE
 from fxdsl.targets.qnn.emitter import compile_context
 from fxdsl.targets.qnn.encodings import ENCODINGS
 from fxdsl.targets.qnn.float16 import FLOAT16, widen_bfloat16
-from fxdsl.targets.qnn.layers import LAYERS
+from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
 from fxdsl.targets.qnn.runner import Emulator, delegate_for, program_for
 from fxdsl.targets.qnn.signature import fit_runtime, fits_runtime
@@ -37,6 +40,8 @@ _PREPARATIONS = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
 class QnnTarget(Target):
     soc: htp.Soc = htp.SOCS[htp.DEFAULT_SOC]
     packages: tuple[htp.OpPackage, ...] = ()
+    shares_weights: bool = True
+    """Whether methods have one copy of their weights, which only a device can load."""
 
     suffixes = (".pte", ".bin")
     backend = htp.BACKEND
@@ -44,7 +49,7 @@ class QnnTarget(Target):
     integers = IntegerFormats(wide=U16, block_size=32)
 
     def lowering_passes(self) -> Sequence[Pass]:
-        everything = RuleSet.of(RULES.name, _PREPARATIONS, self.rules)
+        everything = RuleSet.of(RULES.name, _PREPARATIONS, stay_on_rows, self.rules)
 
         def lower_to_qnn(module: ModuleOp) -> None:
             NARROW_INTEGERS(module)
@@ -63,21 +68,35 @@ class QnnTarget(Target):
 
     def emit(self, module: ModuleOp) -> "QnnBinary":
         graphs = methods(module)
-        if any(op.kind.dialect != "qnn" for op in all_ops(module)) or not all(
-            map(fits_runtime, graphs)
-        ):
+        is_lowered = all(op.kind.dialect == "qnn" for op in all_ops(module))
+        if not is_lowered or not all(map(fits_runtime, graphs)):
             raise CompileError("the module is not as lower-to-qnn leaves it; run that pass last")
-        context, traffic = compile_context(graphs, self.soc, self.packages, self.name)
-        delegate = delegate_for(context, htp.options(self.soc, self.packages))
-        return QnnBinary(delegate, len(context), graphs, traffic)
+        return QnnBinary(self, graphs, self.shares_weights and _have_common_weights(graphs))
+
+    def with_package(self, package: htp.OpPackage, rules: Rule | RuleSet) -> Self:
+        """This target with a user's op package, and the rules that lower to its ops."""
+        if not os.path.isfile(package.x86_64):
+            raise CompileError(f"op package {package.name}: there is no file '{package.x86_64}'")
+        rules = RuleSet.of(self.rules.name, rules, self.rules)
+        return replace(self, rules=rules, packages=(*self.packages, package))
+
+
+def _have_common_weights(graphs: Sequence[Function]) -> bool:
+    uses = Counter(
+        weight
+        for graph in graphs
+        for weight in {op.attrs["value"] for op in graph.ops if op.kind.is_constant}
+    )
+    return any(count > 1 and weight.size >= LARGE for weight, count in uses.items())
 
 
 class QnnBinary(Binary):
-    def __init__(
-        self, delegate: Delegate, size: int, graphs: Sequence[Function], traffic: Mapping[str, int]
-    ) -> None:
-        self.delegate, self.traffic = delegate, traffic
-        self.context = memoryview(delegate.blob)[-size:]
+    def __init__(self, target: QnnTarget, graphs: Sequence[Function], share: bool) -> None:
+        self.target, self.graphs, self.is_shared = target, graphs, share
+        options = htp.options(target.soc, target.packages, htp.INFORMATION, share)
+        context, self.traffic = compile_context(graphs, options, target.name)
+        self.delegate = delegate_for(context, htp.options(target.soc, target.packages))
+        self.context = memoryview(self.delegate.blob)[-len(context) :]
         self.state: dict[str, Array] = {}
         self.methods = [self._method(graph) for graph in graphs]
 
@@ -101,19 +120,22 @@ class QnnBinary(Binary):
         return self.context if suffix == ".bin" else write_pte(self.methods, self.state)
 
     def load(self) -> Runner:
-        return Emulator(write_pte(self.methods, self.state))
+        """The emulator cannot load shared weights, so it gets the same graphs with their own."""
+        binary = QnnBinary(self.target, self.graphs, False) if self.is_shared else self
+        return Emulator(write_pte(binary.methods, binary.state))
 
     def figures(self) -> Mapping[str, Any]:
         return {"context_bytes": len(self.context), "ddr_bytes": dict(self.traffic)}
 
 
 def make_target(name: str) -> QnnTarget:
-    """The target for `qnn`, or for a SoC such as `qnn:SM8750`."""
-    _, colon, soc = name.partition(":")
+    """The target for `qnn`, or for a SoC such as `qnn:SM8750`, with `:unshared` if wanted."""
+    chip = name.removesuffix(":unshared")
+    _, colon, soc = chip.partition(":")
     soc = soc.upper() if colon else htp.DEFAULT_SOC
     if soc not in htp.SOCS:
-        raise unknown_name("target", name, (f"qnn:{known}" for known in htp.SOCS))
-    return QnnTarget(name, RULES, soc=htp.SOCS[soc])
+        raise unknown_name("target", name, (f"qnn:{known}" for known in (*htp.SOCS, "unshared")))
+    return QnnTarget(name, RULES, soc=htp.SOCS[soc], shares_weights=chip == name)
 
 
 def load(data: bytes, suffix: str) -> Runner:

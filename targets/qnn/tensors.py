@@ -64,7 +64,7 @@ def encoding(type_: TensorType) -> tuple[str, dict[str, Any]]:
 
 
 def stored_data(array: Array, encoding_name: str) -> Array:
-    """The binding copies raw memory. Four-bit values have a byte each, with the upper half clear."""
+    """The binding copies raw memory. Four-bit values have a byte each, its upper half clear."""
     array = np.ascontiguousarray(array)
     return array & 0x0F if encoding_name.startswith("BW_") else array
 
@@ -76,9 +76,10 @@ def block_multiples(scales: Array) -> tuple[Array, Array]:
 
 
 def _blocks(scales: Array) -> dict[str, Any]:
-    channels, multiples = block_multiples(scales)
+    """For the weight of a convolution, which is [1, 1, inputs, outputs]."""
+    channels, multiples = block_multiples(scales.reshape(scales.shape[-2:]).T)
     return {
-        "axis": 0,
+        "axis": scales.ndim - 1,
         "block_scale_offset": _pairs(channels, np.zeros_like(channels)),
         "num_blocks_per_axis": multiples.shape[1],
         "block_scale_bitwidth": 4,
