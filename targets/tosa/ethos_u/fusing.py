@@ -47,7 +47,9 @@ def _plus_zero(x: Value, zero_point: Value) -> Value:
     zero = tosa.const(value=Constant(np.zeros(shape, dtype)), out=tensor(shape, dtype))
     if dtype == I32:
         return tosa.add(x, zero)
-    return tosa.add(_unit_rescale(x, zero_point, I32), _unit_rescale(zero, tosa.single(0, dtype), I32))
+    return tosa.add(
+        _unit_rescale(x, zero_point, I32), _unit_rescale(zero, tosa.single(0, dtype), I32)
+    )
 
 
 @FUSING.rule(tosa.rescale, quantized=True)

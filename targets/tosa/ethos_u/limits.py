@@ -6,9 +6,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import Refusal, Unsupported
-from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.function import all_ops, methods
 from fxdsl.dialects.ir import TensorOp
-from fxdsl.dialects.types import BOOL, FLOATS, I8
+from fxdsl.dialects.types import BOOL, FLOATS, I8, Quantization
 from fxdsl.lowering.decompose.convolutions import CONVOLUTIONS
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass, define_pass
@@ -42,8 +42,8 @@ def DECOMPOSE_FOR_U55(module: ModuleOp) -> None:
 def _is_simple_resize(op: TensorOp) -> bool:
     """Whether it has the same power of two on both axes, and samples at pixel centres."""
     scale, offset, _ = (operand.array.tolist() for operand in tuple(op.inputs)[1:])
-    factors = (2, 4, 8) if op.attrs["mode"] == "NEAREST" else (2,)
-    return any((scale, offset) == ([2 * n, 2] * 2, [1 - n] * 2) for n in factors)
+    is_centred = any((scale, offset) == ([2 * n, 2] * 2, [1 - n] * 2) for n in (2, 4, 8))
+    return is_centred and op.attrs["mode"] == "NEAREST"
 
 
 def _float_reason(op: TensorOp) -> str | None:
@@ -65,7 +65,7 @@ def _missing_feature(op: TensorOp) -> str | None:
     if op.kind is tosa.matmul and op.inputs[0].type.storage != I8:
         return "16-bit matrix products"
     if op.kind is tosa.resize and not _is_simple_resize(op):
-        return "resizing but by 2, or to the nearest by 4 or 8"
+        return "resizing, other than to the nearest pixel by 2, 4 or 8"
     return None
 
 
@@ -77,6 +77,16 @@ def _check(name: str, npu: Npu, reason_for: Callable[[TensorOp], str | None], ad
             raise Unsupported(npu.name, refusals, advice)
 
     return Pass(name, check, f"Refuses the ops that {npu.name} cannot run.")
+
+
+@define_pass("quantize-unused-inputs")
+def QUANTIZE_UNUSED_INPUTS(module: ModuleOp) -> None:
+    """Makes int8 of the float inputs that nothing reads, since the runtime takes no floats."""
+    for function in methods(module):
+        for value in function.inputs:
+            if value.type.storage in FLOATS and value.first_use is None:
+                value._type = value.type.with_quant(Quantization.of(I8, 1.0))
+        function.set_outputs(function.outputs)
 
 
 def integer_check(npu: Npu) -> Pass:

@@ -6,8 +6,9 @@ import numpy as np
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import I8, I16, I32, I64, Shape, tensor
-from fxdsl.lowering.decompose.pieces import part, reshaped
+from fxdsl.lowering.decompose.pieces import merged, part, reshaped, runs
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.shaping import BRICK
@@ -22,20 +23,30 @@ _MAX_PLANES = 8
 _LEAST_PIXELS = 256
 
 
+def _simplified(shape: Shape, perm: Shape) -> tuple[Shape, list[int]]:
+    """A transpose without the axes of size one, and with those merged that stay neighbours."""
+    order = [axis for axis in perm if shape[axis] != 1]
+    if not order:
+        return (), []
+    groups = runs(shape, lambda axis: order.index(axis) - sorted(order).index(axis))
+    places = [order.index(group[0]) for group in groups]
+    return merged(shape, groups), sorted(range(len(groups)), key=places.__getitem__)
+
+
 @FASTER.rule(nn.transpose)
 def interleave_planes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
     """Makes a few planes channels-last by a convolution whose weights pick elements.
 
     It sees the planes as rows, and runs of pixels as channels, and so moves whole bricks.
     """
-    order, dtype = [axis for axis in perm if x.shape[axis] != 1], x.type.storage
-    if dtype not in (I8, I16) or len(order) < 2 or order[:-1] != sorted(order)[1:]:
+    (sizes, order), dtype = _simplified(x.shape, perm), x.type.storage
+    if dtype not in (I8, I16) or order not in ([1, 0], [0, 2, 1]) or not x.size:
         return None
-    planes = x.shape[order[-1]]
-    run = math.gcd(pixels := x.size // planes, BRICK)
+    batch, planes, pixels = padded_to(sizes, 3)
+    run = math.gcd(pixels, BRICK)
     if planes > _MAX_PLANES or run < BRICK // 2 or pixels < _LEAST_PIXELS:
         return None
-    rows = reshaped(x, 1, planes, pixels // run, run)
+    rows = reshaped(x, batch, planes, pixels // run, run)
     rows = quant.storage_cast(rows, out=tensor(rows.shape, dtype)) if x.quant else rows
     picks = np.eye(planes * run, dtype=I8).reshape(-1, run, planes, 1).transpose(0, 2, 3, 1)
     wide = I32 if dtype == I8 else I64
@@ -43,6 +54,22 @@ def interleave_planes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
     sums = tosa.conv2d(rows, nn.const(picks), *zeros, **POINTWISE, acc_type=wide)
     picked = reshaped(rescale(Fixed(sums, 1.0), dtype, 1.0).data, *op.output.shape)
     return quant.storage_cast(picked, out=op.output.type) if x.quant else picked
+
+
+@FASTER.rule(nn.transpose)
+def transpose_by_three_axes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
+    """Vela makes up to five passes of a transpose of four axes. This moves one axis per pass."""
+    sizes, wanted = _simplified(x.shape, perm)
+    current = sorted(wanted)
+    if len(sizes) < 4 or wanted[-1] != current[-1] or sizes[-1] < BRICK // 2 or not x.size:
+        return None
+    last_moved = max((i for i in current[:-1] if wanted[i] > wanted[i + 1]), default=-1)
+    for group in reversed(wanted[: last_moved + 1]):
+        before = math.prod(sizes[other] for other in current[: current.index(group)])
+        x = reshaped(x, before, sizes[group], x.size // (before * sizes[group]))
+        x = nn.transpose(x, perm=(1, 0, 2))
+        current.insert(0, current.pop(current.index(group)))
+    return reshaped(x, *op.output.shape)
 
 
 @FASTER.rule(nn.amax, nn.amin)

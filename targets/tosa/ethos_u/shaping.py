@@ -1,6 +1,7 @@
 """Other shapes for convolutions and linear layers, with the same integers in fewer cycles."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from fxdsl.lowering.decompose.composites import swap_last_axes
 from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
 from fxdsl.lowering.decompose.windows import COMMON_STRIDE
 from fxdsl.lowering.quantization.weights import real_array
-from fxdsl.lowering.rules import RuleSet, captures, require
+from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 
-STEMS = RuleSet("reshape-stems", "Rewrites long strides, and strides over few channels.")
-U85_LAYERS = RuleSet("reshape-for-u85", "Fills the MAC array, and lets layers do the transposes.")
+WINDOWS = RuleSet("reshape-windows", "Rewrites the windows that Ethos-U runs slowly.")
+HEADS = RuleSet("reshape-heads", "Lets linear layers split and merge attention's heads.")
 
 BRICK = 16
 """The NPU stores and moves channels in groups of this many."""
@@ -25,6 +26,7 @@ _DEPTH = 64
 """The channels that an Ethos-U85 sums at a time in a 1x1 convolution."""
 
 _SWAP_HEADS = (0, 2, 1, 3)
+x, heads, weight, bias = captures("x heads weight bias")
 
 
 def _require_plain_weight(op: TensorOp) -> None:
@@ -37,7 +39,7 @@ def _require_plain_weight(op: TensorOp) -> None:
     require(is_dense, "it is not a dense 2-D convolution")
 
 
-def _weight(stored: Array, like: Value, outputs: slice | Array = slice(None)) -> Value:
+def _weight(stored: Array, like: Value, outputs: slice = slice(None)) -> Value:
     """Integers as a weight, with the scales that `like` has for these `outputs`."""
     q = like.quant
     assert q is not None
@@ -50,7 +52,8 @@ def _weight(stored: Array, like: Value, outputs: slice | Array = slice(None)) ->
 def _in_channels(x: Value, axis: int, factor: int) -> Value:
     """Each `factor` neighbours along a spatial axis of an image, side by side in the channels."""
     outer, between = math.prod(x.shape[: axis + 1]) // factor, math.prod(x.shape[axis + 1 : 3])
-    moved = nn.transpose(reshaped(x, outer, factor, between, x.shape[3]), perm=_SWAP_HEADS)
+    moved = reshaped(x, outer, factor, between, x.shape[3])
+    moved = nn.transpose(moved, perm=_SWAP_HEADS) if between > 1 else moved
     space = resized(x.shape[:3], [axis], x.shape[axis] // factor)
     return reshaped(moved, *space, factor * x.shape[3])
 
@@ -78,19 +81,21 @@ def _steps(taps: int, channels: int) -> int:
     return math.ceil(taps / 4) * math.ceil(channels / 8)
 
 
-@STEMS.rule(nn.conv, quantized=True)
-def fold_width_stride(weight: Value, strides: Shape, before: Shape, op: TensorOp) -> Value:
+@WINDOWS.rule(nn.conv, quantized=True)
+def fold_width_stride(
+    x: Value, weight: Value, strides: Shape, before: Shape, op: TensorOp
+) -> Value:
     """Along the width, space-to-depth moves no data."""
     _require_plain_weight(op)
     (_, height, width, channels), stride = weight.shape, strides[1]
     taps = math.ceil((-before[1] % stride + width) / stride)
     saves_steps = _steps(height * taps, channels * stride) < _steps(height * width, channels)
-    is_stem = channels * stride <= BRICK and saves_steps
+    is_stem = channels * stride <= BRICK and saves_steps and x.shape[2] % stride == 0
     require(is_stem or stride > COMMON_STRIDE, "the NPU has this stride, and enough channels")
     return _space_to_depth(op, 2)
 
 
-@STEMS.rule(nn.conv, quantized=True)
+@WINDOWS.rule(nn.conv, quantized=True)
 def fold_height_stride(x: Value, weight: Value, strides: Shape, op: TensorOp) -> Value:
     """Vela would compute each output on its own. Rows of patches become images of a batch."""
     _require_plain_weight(op)
@@ -103,24 +108,16 @@ def fold_height_stride(x: Value, weight: Value, strides: Shape, op: TensorOp) ->
     return reshaped(result, *op.output.shape)
 
 
-@U85_LAYERS.rule(nn.conv, quantized=True)
-def pair_pixels(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """A 1x1 convolution of 17 to 32 channels takes as long for two pixels as for one."""
-    _require_plain_weight(op)
-    is_pointwise = weight.shape[1:3] == (1, 1) and op.output.shape[:3] == x.shape[:3]
-    require(is_pointwise and op.attrs["strides"] == (1, 1), "it is not 1x1")
-    require(BRICK < x.shape[3] <= _DEPTH // 2, "it has too few or too many channels")
-    require(x.shape[2] % 2 == 0, "the width is odd")
-    pairs = np.kron(np.eye(2, dtype=weight.type.storage), weight.array[:, 0, 0])
-    twice = _weight(pairs[:, None, None], weight, np.tile(np.arange(weight.shape[0]), 2))
-    biases = bias and nn.const(np.tile(real_array(bias), 2), bias.dtype)
-    return reshaped(like(op, _in_channels(x, 2, 2), twice, biases), *op.output.shape)
+@WINDOWS.rule(nn.avg_pool, quantized=True)
+def oversized_pool_to_mean(x: Value, kernel: Shape, before: Shape, op: TensorOp) -> Value:
+    """Vela would sum all of a window that stands out over the whole image."""
+    space = x.shape[1:-1]
+    covers = kernel != space and (np.subtract(kernel, before) >= space).all()
+    require(covers and set(op.output.shape[1:-1]) == {1}, "it is not one oversized window")
+    return nn.mean(x, axes=range(1, x.rank - 1), out=op.output.type)
 
 
-heads, weight, bias = captures("heads weight bias")
-
-
-@U85_LAYERS.rule(
+@HEADS.rule(
     nn.linear(nn.reshape(nn.transpose(heads, perm=_SWAP_HEADS)), weight, bias),
     quantized=True,
 )
@@ -148,20 +145,39 @@ def _projection_behind(heads: Value) -> Value | None:
     return layer if is_private and layer.shape[-1] == math.prod(split.shape[2:]) else None
 
 
+def _some_outputs(layer: Value, x: Value, parts: Iterable[slice]) -> list[Value]:
+    """For each of `parts`, a linear layer on `x` that gives those outputs of `layer`."""
+    _require_plain_weight(layer.producer)
+    _, weight, *bias = layer.inputs
+    stored, offsets = weight.array, [real_array(b).astype(b.dtype) for b in bias]
+    return [
+        like(layer.producer, x, _weight(stored[own], weight, own), *(b[own] for b in offsets))
+        for own in parts
+    ]
+
+
+@HEADS.rule(nn.slice(named("layer", shared(nn.linear(x, weight, bias)))), quantized=True)
+def split_fused_linear(layer: Value, x: Value, op: TensorOp) -> Value:
+    """One layer for Q, K and V is no faster than three, and its slices would be copied."""
+    slices = [user for user in layer.users if isinstance(user, nn.slice.op_class)]
+    by_channel = all(user.attrs["axis"] == layer.rank - 1 for user in slices)
+    require(by_channel and len(slices) == len(layer.users), "it is not only cut into channels")
+    require(sum(user.output.size for user in slices) <= layer.size, "the slices overlap")
+    require(op.output.quant == layer.quant and op.output.shape[-1] >= _DEPTH, "the slice is narrow")
+    own = slice(op.attrs["start"], op.attrs["stop"], op.attrs["step"])
+    with Builder(layer.producer):  # so that the part keeps the layer's source location
+        return _some_outputs(layer, x, [own])[0]
+
+
 def _head_by_head(heads: Value) -> Value:
     """One linear layer per head, each of which writes its own part of the result."""
-    layer, size = _projection_behind(heads), heads.shape[3]
-    if layer is None or size % _DEPTH or heads.shape[1] == 1:
+    if (layer := _projection_behind(heads)) is None or heads.shape[3] % _DEPTH:
         return heads
-    _require_plain_weight(layer.producer)
-    x, weight, *bias = layer.inputs
-    with Builder(layer.producer):  # so that the parts keep the layer's source location
-        stored, rows, parts = weight.array, reshaped(x, 1, 1, heads.shape[2], x.shape[-1]), []
-        for start in range(0, weight.shape[0], size):
-            own = slice(start, start + size)
-            offsets = [nn.const(real_array(b)[own], b.dtype) for b in bias]
-            parts.append(like(layer.producer, rows, _weight(stored[own], weight, own), *offsets))
-    return nn.concat(*parts, axis=1)
+    _, count, length, size = heads.shape
+    with Builder(layer.producer):
+        rows = reshaped(layer.inputs[0], 1, 1, length, layer.inputs[0].shape[-1])
+        parts = [slice(start, start + size) for start in range(0, count * size, size)]
+        return nn.concat(*_some_outputs(layer, rows, parts), axis=1)
 
 
 def _transposed_by_layer(heads: Value) -> Value:
@@ -173,9 +189,9 @@ def _transposed_by_layer(heads: Value) -> Value:
     return swap_last_axes(nn.reshape(columns, shape=(1, count, size, length)))
 
 
-@U85_LAYERS.rule(nn.attention, quantized=True)
+@HEADS.rule(nn.attention, quantized=True)
 def split_heads_in_linear(query: Value, key: Value, value: Value, op: TensorOp) -> Value:
     """Lets the projections write their heads where attention reads them."""
-    operands = _head_by_head(query), _head_by_head(key), _transposed_by_layer(value)
+    operands = _head_by_head(query), key, _transposed_by_layer(value)
     require(operands != (query, key, value), "no operand comes straight from a projection")
     return like(op, *operands, *tuple(op.inputs)[3:])

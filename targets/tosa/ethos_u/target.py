@@ -14,11 +14,16 @@ from fxdsl.targets.pte import Delegate
 from fxdsl.targets.tosa.ethos_u.costs import describe_costs
 from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
 from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA
-from fxdsl.targets.tosa.ethos_u.limits import DECOMPOSE_FOR_U55, integer_check, operator_check
+from fxdsl.targets.tosa.ethos_u.limits import (
+    DECOMPOSE_FOR_U55,
+    QUANTIZE_UNUSED_INPUTS,
+    integer_check,
+    operator_check,
+)
 from fxdsl.targets.tosa.ethos_u.lowering import FASTER
 from fxdsl.targets.tosa.ethos_u.npus import Npu, npu_named
 from fxdsl.targets.tosa.ethos_u.payload import write_payload
-from fxdsl.targets.tosa.ethos_u.shaping import STEMS, U85_LAYERS
+from fxdsl.targets.tosa.ethos_u.shaping import HEADS, WINDOWS
 from fxdsl.targets.tosa.ethos_u.vela import run_vela
 from fxdsl.targets.tosa.methods import graphs
 from fxdsl.targets.tosa.rules import RULES
@@ -43,9 +48,14 @@ class EthosUTarget(TosaTarget):
 
     def lowering_passes(self) -> Sequence[Pass]:
         *preparations, lowering = super().lowering_passes()
-        own = Pass.of_rules(U85_LAYERS) if self.npu.is_u85 else DECOMPOSE_FOR_U55
-        checked = [integer_check(self.npu), lowering, operator_check(self.npu)]
-        return [*preparations, Pass.of_rules(STEMS), own, *checked, FUSE_FOR_VELA]
+        own = Pass.of_rules(HEADS) if self.npu.is_u85 else DECOMPOSE_FOR_U55
+        checked = [
+            QUANTIZE_UNUSED_INPUTS,
+            integer_check(self.npu),
+            lowering,
+            operator_check(self.npu),
+        ]
+        return [*preparations, Pass.of_rules(WINDOWS), own, *checked, FUSE_FOR_VELA]
 
     def emit(self, module: ModuleOp) -> Binary:
         """The report has the first method's costs as `vela`, and the others' as `vela_NAME`."""
@@ -63,4 +73,9 @@ def make_target(name: str) -> Target:
     return EthosUTarget(name, _RULES, npu_named(name))
 
 
-PASSES = [*map(Pass.of_rules, (NORM_FOLDING, STEMS, U85_LAYERS, FASTER)), DECOMPOSE_FOR_U55, FUSE_FOR_VELA]
+PASSES = [
+    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER)),
+    DECOMPOSE_FOR_U55,
+    QUANTIZE_UNUSED_INPUTS,
+    FUSE_FOR_VELA,
+]

@@ -69,7 +69,7 @@ def _compile(regor: Any, tosa: bytes | memoryview, npu: Npu) -> Compiled:
     arena = sections.getint(f"Memory_Mode.{npu.memory}", "arena_cache_size", fallback=address_space)
     cores = 2 if (npu.family, npu.macs) == ("U65", 512) else 1
     system = (
-        f"[architecture]\nmacs={npu.macs}\ncores={cores}\n"
+        f"[architecture]\nmacs={npu.macs // cores}\ncores={cores}\n"
         f"[vela]\nsystem_config_name={npu.system}\nmemory_mode_name={npu.memory}\n{systems}"
     )
     options = _OPTIONS.format(arena=arena)

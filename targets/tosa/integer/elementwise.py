@@ -11,14 +11,26 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import Fixed, integer
-from fxdsl.targets.tosa.integer.values import as_image, quantization_of, reach_of, read, real_constant, step_of, write
 from fxdsl.targets.tosa.integer.powers import inverse_root
 from fxdsl.targets.tosa.integer.tables import chain_to, exact_lookup, look_up
+from fxdsl.targets.tosa.integer.values import (
+    as_image,
+    quantization_of,
+    reach_of,
+    read,
+    real_constant,
+    step_of,
+    write,
+)
 
 ELEMENTWISE = RuleSet("integer-elementwise")
 
 _ALIGNED = {nn.add: tosa.add, nn.sub: tosa.sub, nn.maximum: tosa.maximum, nn.minimum: tosa.minimum}
-_COMPARISONS = {nn.equal: tosa.equal, nn.greater: tosa.greater, nn.greater_equal: tosa.greater_equal}
+_COMPARISONS = {
+    nn.equal: tosa.equal,
+    nn.greater: tosa.greater,
+    nn.greater_equal: tosa.greater_equal,
+}
 
 
 def _operand(value: Value, op: TensorOp) -> Fixed:
@@ -58,8 +70,6 @@ def integer_sum_or_extreme(a: Value, b: Value, op: TensorOp) -> Value:
         real = np.clip(real_constant(value), -limit, limit)
         return _constant(real, x, step_of(result) / 2)
 
-    if op.kind.commutative and b.type.storage.itemsize < a.type.storage.itemsize:
-        a, b = b, a  # Vela then widens `a` early, and fuses the sum to the producer of `b`
     left, right = fixed.aligned(operand(a), operand(b))
     return _write_broadcast(left.holding(_ALIGNED[op.kind](left.data, right.data)), result)
 

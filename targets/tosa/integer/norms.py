@@ -11,8 +11,15 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import Fixed, integer, narrowed
-from fxdsl.targets.tosa.integer.values import as_rows, is_narrow, reach_of, read, real_constant, write
 from fxdsl.targets.tosa.integer.powers import inverse_root, spare_bits
+from fxdsl.targets.tosa.integer.values import (
+    as_rows,
+    is_narrow,
+    reach_of,
+    read,
+    real_constant,
+    write,
+)
 
 NORMS = RuleSet("integer-norms")
 
@@ -29,7 +36,9 @@ def _mean_square(x: Fixed, eps: float) -> Fixed:
     """Without epsilon, but in a scale that leaves room for it."""
     length, squares = x.data.shape[3], fixed.multiply(x, x)
     shift = max(2, math.ceil(math.log2(length * (1 + eps / x.reach**2))))
-    return fixed.total(fixed.rescale(squares, I32, squares.scale * 2**shift), (3,)).times(1 / length)
+    return fixed.total(fixed.rescale(squares, I32, squares.scale * 2**shift), (3,)).times(
+        1 / length
+    )
 
 
 def _amplified(x: Fixed, eps: float) -> tuple[Fixed, Fixed]:

@@ -11,8 +11,8 @@ from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
-from fxdsl.targets.tosa.integer.fixed import Fixed, integer
-from fxdsl.targets.tosa.integer.values import as_image, is_narrow, read, step_of, write
+from fxdsl.targets.tosa.integer.fixed import Fixed
+from fxdsl.targets.tosa.integer.values import as_image, read, step_of, write
 from fxdsl.targets.tosa.windows import resize_operands, window_attrs
 
 REDUCTIONS = RuleSet("integer-reductions")

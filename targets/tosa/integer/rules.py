@@ -9,6 +9,7 @@ from fxdsl.targets.tosa.integer.norms import NORMS
 from fxdsl.targets.tosa.integer.products import PRODUCTS
 from fxdsl.targets.tosa.integer.reductions import REDUCTIONS
 from fxdsl.targets.tosa.integer.softmax import SOFTMAX
+from fxdsl.targets.tosa.integer.values import is_fixed_point
 from fxdsl.targets.tosa.limits import require_sizes
 
 
@@ -20,10 +21,8 @@ def is_integer_op(op: TensorOp) -> bool:
     require_sizes(*op.inputs, *op.outputs)
     for value in (*op.inputs, *op.outputs):
         if value.is_float and not value.constant:
-            q = value.quant
-            require(q, "it has both float and quantized tensors")
-            require(q and q.per_tensor, "an activation has more than one scale")
-            require(value.type.storage.itemsize <= 2, "an activation has more than 16 bits")
+            require(value.quant, "it has both float and quantized tensors")
+            require(is_fixed_point(value), "an activation has several scales, or over 16 bits")
     return True
 
 

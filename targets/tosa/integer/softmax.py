@@ -14,9 +14,18 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import MAX_I16, ROOMY, Fixed, rescale
-from fxdsl.targets.tosa.integer.values import as_rows, is_narrow, quantization_of, reach_of, read, real_constant, step_of, write
 from fxdsl.targets.tosa.integer.powers import inverse_root, logarithm
 from fxdsl.targets.tosa.integer.tables import table
+from fxdsl.targets.tosa.integer.values import (
+    as_rows,
+    is_narrow,
+    quantization_of,
+    reach_of,
+    read,
+    real_constant,
+    step_of,
+    write,
+)
 
 SOFTMAX = RuleSet("integer-softmax")
 

@@ -15,7 +15,14 @@ from fxdsl.lowering.engine import erase_dead
 from fxdsl.lowering.passes import define_pass
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer.fixed import Fixed, rescale, to_int16
-from fxdsl.targets.tosa.integer.values import as_image, quantization_of, read, real_constant, write
+from fxdsl.targets.tosa.integer.values import (
+    as_image,
+    is_fixed_point,
+    quantization_of,
+    read,
+    real_constant,
+    write,
+)
 
 Curve = Callable[[Array], Array]
 
@@ -120,14 +127,9 @@ def chain_to(op: TensorOp, earlier: dict[Value, Chain]) -> Chain | None:
         ops = (*dict.fromkeys(step for chain in chains for step in chain.ops), op)
         if len({chain.source for chain in chains}) == 1 and len(ops) <= _MAX_CHAIN:
             source = chains[0].source
-            if _fits_a_table(source) and source.size == op.output.size:
+            if is_fixed_point(source) and source.size == op.output.size > 0:
                 return Chain(source, ops)
     return None
-
-
-def _fits_a_table(value: Value) -> bool:
-    q = value.quant
-    return q is not None and q.per_tensor and q.storage.itemsize <= 2 and value.size > 0
 
 
 def _fuse_chains(function: Function) -> None:
@@ -138,7 +140,7 @@ def _fuse_chains(function: Function) -> None:
     for result, chain in reversed(chains.items()):
         computing = [op for op in chain.ops if op.kind.dialect == "nn"]
         is_fused = len(computing) > 1 or any(not op.output.quant for op in computing)
-        if is_fused and result.first_use is not None and _fits_a_table(result):
+        if is_fused and result.first_use is not None and is_fixed_point(result):
             with Builder(result.producer):
                 result.replace_all_uses_with(look_up(chain.source, chain.curve, result))
             erase_dead([result.producer])

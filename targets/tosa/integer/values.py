@@ -36,6 +36,12 @@ def quantization_of(value: Value) -> Quantization:
     return Quantization.of(I16, q.scale * math.ceil(steps / MAX_I16))
 
 
+def is_fixed_point(value: Value) -> bool:
+    """Whether `value` has one scale and at most 16 bits, whatever they are stored in."""
+    q = value.quant
+    return q is not None and q.per_tensor and q.highest - q.lowest < 1 << 16
+
+
 def is_narrow(value: Value) -> bool:
     return quantization_of(value).storage == I8
 
@@ -70,17 +76,11 @@ def as_rows(shape: Shape, trailing: int = 1) -> Shape:
 
 def _flip_sign(data: Value) -> Value:
     """uint8 as int8 less 128, or back."""
-    is_unsigned = data.dtype == U8
-    zero_points = tosa.single(-128 * is_unsigned), tosa.single(-128 * (not is_unsigned))
-    return tosa.rescale(
-        data,
-        tosa.single(1 << 30, I32),
-        tosa.single(30),
-        *zero_points,
-        input_unsigned=is_unsigned,
-        output_unsigned=not is_unsigned,
-        out=tensor(data.shape, I8 if is_unsigned else U8),
-    )
+    before, after = (U8, I8) if data.dtype == U8 else (I8, U8)
+    one = tosa.single(1 << 30, I32), tosa.single(30)
+    zeros = (tosa.single(128 * (dtype == U8), dtype) for dtype in (before, after))
+    signs = {"input_unsigned": before == U8, "output_unsigned": after == U8}
+    return tosa.rescale(data, *one, *zeros, **signs, out=tensor(data.shape, after))
 
 
 def read(value: Value, shape: Shape | None = None) -> Fixed:

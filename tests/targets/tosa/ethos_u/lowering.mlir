@@ -1,0 +1,55 @@
+// RUN: fxdsl-opt %s -p 'lower-for-ethos-u,lower-to-tosa,fuse-for-vela' | filecheck %s
+
+// CHECK-LABEL: @planes
+// CHECK-NOT: tosa.transpose
+// CHECK: tosa.conv2d {{.*}} tensor<1x1x16x48xi32>
+func.func @planes(%x: tensor<1x3x16x16xi8>) -> tensor<1x16x16x3xi8> {
+  %y = nn.transpose %x {perm = [0, 2, 3, 1]} : tensor<1x16x16x3xi8>
+  func.return %y : tensor<1x16x16x3xi8>
+}
+
+// CHECK-LABEL: @many_planes
+// CHECK: tosa.transpose
+func.func @many_planes(%x: tensor<1x16x16x16xi8>) -> tensor<1x16x16x16xi8> {
+  %y = nn.transpose %x {perm = [0, 2, 3, 1]} : tensor<1x16x16x16xi8>
+  func.return %y : tensor<1x16x16x16xi8>
+}
+
+// CHECK-LABEL: @four_axes
+// CHECK-COUNT-2: tosa.transpose {{.*}}perms = [1, 0, 2]
+func.func @four_axes(%x: tensor<2x3x4x16xi8>) -> tensor<2x4x3x16xi8> {
+  %y = nn.transpose %x {perm = [0, 2, 1, 3]} : tensor<2x4x3x16xi8>
+  func.return %y : tensor<2x4x3x16xi8>
+}
+
+// CHECK-LABEL: @channels
+// CHECK-COUNT-3: tosa.maximum
+// CHECK-NOT: tosa.reduce_max
+func.func @channels(%x: tensor<4x5xi8>) -> tensor<4x1xi8> {
+  %y = nn.amax %x {axes = [1]} : tensor<4x1xi8>
+  func.return %y : tensor<4x1xi8>
+}
+
+// CHECK-LABEL: @rows
+// CHECK: tosa.reduce_max
+func.func @rows(%x: tensor<4x5xi8>) -> tensor<1x5xi8> {
+  %y = nn.amax %x {axes = [0]} : tensor<1x5xi8>
+  func.return %y : tensor<1x5xi8>
+}
+
+// CHECK-LABEL: @lone_rescale
+// CHECK: tosa.add
+// CHECK: tosa.rescale
+func.func @lone_rescale(%x: tensor<8x!quant.uniform<i8:f32, 0.5>>) -> tensor<8x!quant.uniform<i8:f32, 0.25>> {
+  %y = quant.quantize %x : tensor<8x!quant.uniform<i8:f32, 0.25>>
+  func.return %y : tensor<8x!quant.uniform<i8:f32, 0.25>>
+}
+
+// CHECK-LABEL: @widened_twice
+// CHECK-COUNT-2: tosa.rescale {{.*}}xi32>
+// CHECK: tosa.mul
+// CHECK-NOT: tosa.add
+func.func @widened_twice(%x: tensor<8x!quant.uniform<i8:f32, 0.25:3>>) -> tensor<8x!quant.uniform<i8:f32, 0.5>> {
+  %y = nn.mul %x, %x : tensor<8x!quant.uniform<i8:f32, 0.5>>
+  func.return %y : tensor<8x!quant.uniform<i8:f32, 0.5>>
+}

@@ -1,0 +1,136 @@
+"""Vela on every operator, the payload, the report and the refusals."""
+
+import math
+import struct
+
+import pytest
+import torch
+from executorch.backends.arm.arm_vela import vela_compile
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from executorch.exir._serialize._program import deserialize_pte_binary
+
+import fxdsl
+from fxdsl.targets.tosa.ethos_u.npus import NPUS
+from tests.support import assert_on_target, export
+from tests.targets.tosa.arm_tools import validate
+from tests.targets.tosa.integer.operators import OPERATORS, operator
+
+U55, U85 = "ethos-u55-128", "ethos-u85-256"
+NOT_ON_U55 = {"where": "comparisons", "bilinear": "resizing", "odd-resize": "resizing"}
+
+
+def check(target, model, inputs, scheme="int8", decibels=29):
+    return assert_on_target(target, model, inputs, decibels, quantize=scheme, calibration=[inputs])
+
+
+def blocks_of(payload):
+    """Walks the payload as the runtime's `vela_bin_read` does."""
+    blocks, position = {}, 0
+    while position < len(payload):
+        name, size = struct.unpack_from("<16sI", payload, position)
+        blocks[name.rstrip(b"\0").decode()] = payload[position + 32 :][:size]
+        position += 32 + math.ceil(size / 16) * 16
+    assert position == len(payload)
+    return blocks
+
+
+def ports_of(block):
+    """The elements, bytes and offset of each input or output."""
+    ports = list(struct.iter_unpack("<9i", block[4:]))
+    assert struct.unpack_from("<i", block) == (len(ports),)
+    return [(math.prod(p[:6]), math.prod(p[:7]), p[7]) for p in ports]
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_operator(name):
+    model, inputs = operator(name)
+    validate(check(U85, model, inputs).binary.serialize(".tosa"), "pro_int", "int16")
+    check(U85, model, inputs, "a16w8", 45)
+    if name not in NOT_ON_U55:
+        check(U55, model, inputs)
+
+
+@pytest.mark.parametrize("target", NPUS)
+def test_the_payload_is_the_one_that_executorch_makes_of_the_same_tosa(target):
+    artifact = check(target, *operator("conv"))
+    program = deserialize_pte_binary(artifact.binary.serialize(".pte")).program
+    (delegate,) = program.execution_plan[0].delegates
+    flags = EthosUCompileSpec(target).compiler_flags
+    expected = vela_compile(bytes(artifact.binary.serialize(".tosa")), flags)
+    assert (delegate.id, program.backend_delegate_data[0].data) == ("EthosUBackend", expected)
+
+
+def test_the_runtime_finds_every_input_and_output_by_position():
+    def model(unused, x, ids):
+        y = x + 1
+        return y, x.mT, ids * 2, y
+
+    inputs = torch.randn(7, 3), torch.randn(2, 40), torch.arange(5, dtype=torch.int32)
+    artifact = check(U85, model, inputs)
+    types = [port["dtype"] for port in artifact.report()["methods"]["forward"]["inputs"]]
+    assert types == ["int8", "int8", "int32"]
+    blocks = blocks_of(artifact.binary.delegate.blob)
+    names = list(blocks)
+    assert (names[0], names[-1]) == ("vela_bin_stream", "vela_end_stream")
+    assert blocks["cmd_data"].startswith(b"COP1")
+    (scratch,) = struct.unpack("<I", blocks["scratch_size"])
+    for side, counts in (("inputs", [21, 80, 5]), ("outputs", [80, 80, 5, 80])):
+        ports = ports_of(blocks[side])
+        assert [count for count, _, _ in ports] == counts
+        spans = sorted({(offset, offset + size) for _, size, offset in ports})
+        assert all(end <= start for (_, end), (start, _) in zip(spans, [*spans[1:], (scratch, 0)]))
+
+
+class Accumulator(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.linspace(-1, 1, 32))
+
+    def forward(self, x):
+        self.total.add_(x)
+        return self.total * 2
+
+
+def test_state_goes_in_and_out_of_the_delegate():
+    x = torch.randn(32)
+    program = export(Accumulator(), (x,))
+    artifact = fxdsl.compile(program, target=U85, quantize="int8", calibration=[(x,), (x,)])
+    model = Accumulator()
+    for _ in range(2):
+        torch.testing.assert_close(artifact.run(x), model(x), atol=0.15, rtol=0)
+    blocks = blocks_of(artifact.binary.delegate.blob)
+    assert [len(ports_of(blocks[side])) for side in ("inputs", "outputs")] == [2, 2]
+
+
+def test_the_report_splits_the_costs_by_module():
+    model = torch.nn.Sequential(
+        torch.nn.Linear(64, 512), torch.nn.Softmax(-1), torch.nn.Linear(512, 16)
+    )
+    costs = check(U85, model, (torch.randn(32, 64),)).report()["vela"]
+    modules = costs["modules"]
+    assert list(modules) == ["0", "1", "2"]
+    assert sum(module["cycles"] for module in modules.values()) == costs["cycles"]
+    assert (modules["0"]["macs"], modules["2"]["macs"]) == (32 * 64 * 512, 32 * 512 * 16)
+    assert costs["flash_bytes"] > modules["0"]["flash_bytes"] > 3 * modules["2"]["flash_bytes"]
+    assert costs["sram_bytes"] >= modules["1"]["sram_bytes"] >= 32 * 512
+
+
+@pytest.mark.parametrize(("name", "feature"), NOT_ON_U55.items())
+def test_u55_names_what_it_lacks(name, feature):
+    with pytest.raises(fxdsl.CompileError, match=rf"\.py:\d+.*Ethos-U55 has no {feature}"):
+        check(U55, *operator(name))
+
+
+def test_u55_has_no_16_bit_attention():
+    with pytest.raises(fxdsl.CompileError, match="no 16-bit matrix products"):
+        check(U55, *operator("attention"), "a16w8")
+
+
+def test_a_float_model_is_refused_with_advice():
+    with pytest.raises(fxdsl.CompileError, match=r"(?s)nn\.linear.*no floats.*quantize='int8'"):
+        fxdsl.compile(export(*operator("linear")), target=U85)
+
+
+def test_an_unknown_npu_gets_a_suggestion():
+    with pytest.raises(fxdsl.CompileError, match="did you mean 'ethos-u85-256'"):
+        fxdsl.compile(export(*operator("linear")), target="ethos-u85-265")
