@@ -1,7 +1,9 @@
 """Calibration: running the user's data through a module, and the passes that quantize with it."""
 
+import logging
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,13 +30,23 @@ _NO_DATA = (
 )
 
 
+@cache
+def _histogram_observer() -> type:
+    """Importing torchao logs warnings about GPU kernels, which calibration does not use."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        from torchao.quantization.pt2e.observer import HistogramObserver
+    finally:
+        logging.disable(level)
+    return HistogramObserver
+
+
 class TorchaoObserver:
     """torchao's histogram observer, on arrays."""
 
     def __init__(self) -> None:
-        from torchao.quantization.pt2e.observer import HistogramObserver
-
-        self.observer = HistogramObserver()
+        self.observer = _histogram_observer()()
 
     def observe(self, array: Array) -> None:
         from fxdsl.frontend.tensors import to_torch

@@ -1,6 +1,6 @@
 """Folding quantize and dequantize ops into the types of the ops between them.
 
-Every rule here is exact: the graph keeps its own scales, and rounds where it rounded before.
+The graph keeps its own scales, and rounds where it rounded before.
 """
 
 from collections import defaultdict
@@ -9,16 +9,22 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn, quant
-from fxdsl.dialects.builder import Builder, rebuild
+from fxdsl.dialects.builder import Builder, current_builder, rebuild
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
-from fxdsl.dialects.types import Quantization
+from fxdsl.dialects.types import I8, I16, U8, U16, Quantization, finite_range
 from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.engine import apply_rules
-from fxdsl.lowering.quantization.roles import COMPARISONS, PICKING, WEIGHTED, floats
+from fxdsl.lowering.intervals import Interval
+from fxdsl.lowering.quantization.formats import covering
+from fxdsl.lowering.quantization.needs import MASKED
+from fxdsl.lowering.quantization.roles import COMPARISONS, PICKING, PRODUCTS, floats
+from fxdsl.lowering.quantization.weights import real_array
 from fxdsl.lowering.rules import RuleSet, require
 
+STORAGE = RuleSet("choose-storage")
 FUSION = RuleSet("fuse-quantization")
+_LONGEST_EXPANSION = 6
 _COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
 
 
@@ -47,16 +53,57 @@ def _only_quantized(value: Value) -> bool:
     return True
 
 
+def _bounds(value: Value, depth: int = 0) -> tuple[float, float] | None:
+    """The range of a dequantized tensor, also after a few means and constant scales or shifts."""
+    if _is_dequantized(value) and (given := _stored(value).quant) and given.per_tensor:
+        low, high = given.dequantize(np.array([given.lowest, given.highest]))
+        return low, high
+    if value.kind is None or depth > _LONGEST_EXPANSION or not value.has_one_use():
+        return None
+    if value.kind in (nn.reshape, nn.transpose, nn.avg_pool, nn.mean):
+        return _bounds(value.inputs[0], depth + 1)
+    if value.kind not in (nn.add, nn.sub, nn.mul, nn.div):
+        return None
+    x, other = value.inputs
+    if value.kind.commutative and _stored(x).constant:
+        x, other = other, x
+    if not _stored(other).constant or (ends := _bounds(x, depth + 1)) is None:
+        return None
+    with np.errstate(all="ignore"):
+        results = value.kind.meaning(np.array(ends), real_array(_stored(other)).reshape(-1, 1))
+    return (results.min(), results.max()) if np.abs(results).max() < MASKED else None
+
+
 def _integer_operands(op: TensorOp) -> list[Value]:
-    """The operands of `op` as they are stored. Float constants may stay, but for a weight."""
-    real = floats(op.inputs)
-    require(all(_is_dequantized(v) or v.constant for v in real), "an operand is left in float")
-    if op.kind in WEIGHTED or op.kind is nn.matmul:
-        require(all(map(_is_dequantized, real[:2])), "a factor is left in float")
-    operands = [_stored(value) for value in op.inputs]
-    varying = [v.quant for v in operands if v.quant and not v.constant]
-    require(all(q.per_tensor for q in varying), "an activation has more than one scale")
+    """The operands of `op` as they are stored. Float constants may stay, but for a factor."""
+    operands = []
+    for index, value in enumerate(op.inputs):
+        if value.is_float and not _is_dequantized(value):
+            require(op.kind not in PRODUCTS or index > 1, "a factor is left in float")
+            if not value.constant:
+                # One op of the quantizer's, such as a batch norm, can be several of ours.
+                bounds = _bounds(value)
+                require(bounds, "an operand is left in float")
+                value = quant.quantize(value, quant=covering(I16, *bounds))  # pyright: ignore
+        operands.append(value := _stored(value))
+        is_plain = value.constant or not value.quant or value.quant.per_tensor
+        require(is_plain, "an activation has more than one scale")
     return operands
+
+
+@STORAGE.rule(quant.dequantize, quantized=True)
+def choose_storage(x: Value) -> Value:
+    """Quantizers carry 8 bits in uint8 and 16 in int32. The same steps fit the usual types."""
+    given = x.quant
+    assert given is not None
+    require(x.constant or x.kind is quant.quantize, "the model itself gives these integers")
+    shift = -128 if given.storage == U8 else 0
+    limits = given.lowest + shift, given.highest + shift
+    fits = (t for t in (I8, I16, U16) if Interval(*limits).within(finite_range(t)))
+    storage = next(fits, given.storage)
+    require(storage != given.storage, "the storage is the usual one")
+    usual = Quantization.of(storage, given.scale, given.zero_point + shift, limits)
+    return quant.dequantize(quant.quantize(x if x.constant else x.inputs[0], quant=usual))
 
 
 @FUSION.rule(*PICKING, quantized=True)
@@ -90,8 +137,8 @@ def fuse_op(x: Value, op: TensorOp) -> Value | None:
     require(op.output.quant and op.output.quant.per_tensor, "the result has more than one scale")
     require(_only_quantized(x), "the result is also used in float")
     operands = _integer_operands(x.producer)
-    with Builder(x.producer):  # so that the op keeps its own source location
-        return rebuild(x.producer, *operands, out=op.output.type)
+    current_builder().at(x.producer.source)
+    return rebuild(x.producer, *operands, out=op.output.type)
 
 
 @FUSION.rule(quant.quantize, quantized=True)
@@ -102,9 +149,9 @@ def quantize_early(x: Value, op: TensorOp) -> Value | None:
     target = op.output.quant
     require(target and target.per_tensor, "there is more than one scale")
     require(_only_quantized(x), "the result is also used in float")
-    with Builder(x.producer):
-        operands = [quant.quantize(v, quant=target) if v.is_float else v for v in x.inputs]
-        return rebuild(x.producer, *operands, out=op.output.type)
+    current_builder().at(x.producer.source)
+    operands = [quant.quantize(v, quant=target) if v.is_float else v for v in x.inputs]
+    return rebuild(x.producer, *operands, out=op.output.type)
 
 
 @FUSION.rule(*COMPARISONS, nn.argmax, nn.cast)
@@ -150,6 +197,7 @@ def store_state_as(ops: list[TensorOp], quantization: Quantization) -> list[Valu
 def fuse_quantization(module: ModuleOp) -> None:
     if not any(op.kind.dialect == "quant" for op in all_ops(module)):
         return
+    apply_rules(module, STORAGE, merge=False)
     rules = FUSION + CLEANUP
     apply_rules(module, rules)
     if _fuse_state(module):

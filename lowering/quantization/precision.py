@@ -11,7 +11,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.function import all_ops
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value, attrs_key
 from fxdsl.dialects.types import I8, Quantization
 from fxdsl.lowering.conversion import refusal_reason
 from fxdsl.lowering.decompose import DECOMPOSITIONS
@@ -80,7 +80,7 @@ class Precision:
         if op.kind.meaning is None or op.kind.moves_data:
             return scheme
         operands = [(v.type, v.constant is None, v.scalar) for v in op.inputs]
-        key = scheme, op.kind, op.properties["attrs"], *operands
+        key = scheme, op.kind, attrs_key(op.attrs), *operands
         if key not in self._verdicts:
             self._verdicts[key] = self._is_accepted(op, scheme, self.rules)
         return scheme if self._verdicts[key] else None
