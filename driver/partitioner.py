@@ -18,7 +18,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.function import function_named, verify
 from fxdsl.dialects.nn.shapes import inverse
-from fxdsl.driver.partitions import Plan
+from fxdsl.driver.partitions import Plan, written_buffers
 from fxdsl.driver.pipeline import passes_for
 from fxdsl.driver.registry import find_target
 from fxdsl.driver.report import Report
@@ -40,6 +40,7 @@ class Partitioner(executorch.Partitioner):
         self.target = find_target(target)
         self.target.require_backend()
         self._reports: list[dict[str, Any]] = []
+        self._state: set[str] = set()  # a buffer that one method writes is no constant in another
         self._kept: weakref.WeakKeyDictionary[ExportedProgram, list[OpOverload]]
         self._kept = weakref.WeakKeyDictionary()
 
@@ -56,6 +57,7 @@ class Partitioner(executorch.Partitioner):
 
         Naming single nodes instead would make ExecuTorch trace the whole program once more.
         """
+        self._state |= written_buffers(ep)
         if ep not in self._kept:
             kept = {node.target: None for node in ep.graph.nodes if _is_composite(node.target)}
             for step in self._plan(ep).steps if kept else ():
@@ -82,7 +84,7 @@ class Partitioner(executorch.Partitioner):
         # No runtime has TOSA's backend, so its readers convert int64 as they do for a .tosa file.
         converts = self.target.backend == "TOSABackend"
         weights = _real_weights(program)
-        return Plan(program, self.target, self._probe, converts, weights=weights)
+        return Plan(program, self.target, self._probe, converts, self._state, weights)
 
     def _probe(self, plan: Plan, part: object, module: ModuleOp) -> None:
         _lower(module, self.target)

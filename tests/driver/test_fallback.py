@@ -94,14 +94,19 @@ def test_state_and_written_inputs(target):
         assert_matches(x, ours, 40)
 
 
-def test_several_sizes_share_their_state():
-    model = Stateful()
-    model.forward = lambda x: model.total.add_(in_float64(x.exp()).sum(0)) * 2
+def test_methods_and_sizes_share_their_state():
+    writer, reader = Stateful(), Stateful()
+    writer.forward = lambda x: writer.total.add_(in_float64(x.exp()).sum(0)) * 2
+    reader.forward, reader.total = lambda x: (reader.total * x).tanh(), writer.total
     shapes = {"x": {0: torch.export.Dim("batch")}}
-    program = torch.export.export(model, (torch.ones(3, 2),), dynamic_shapes=shapes)
-    artifact = fxdsl.compile(program, target="qnn", sizes={"batch": [2, 4]}, fallback=True)
+    programs = {
+        "write": torch.export.export(writer, (torch.ones(3, 2),), dynamic_shapes=shapes),
+        "read": export(reader, [torch.ones(2)]),
+    }
+    artifact = fxdsl.compile(programs, target="qnn", sizes={"batch": [2, 4]}, fallback=True)
     for x in torch.rand(2, 2), torch.rand(4, 2), torch.rand(2, 2):
-        assert_matches(model(x), artifact.run(x), 40)
+        assert_matches(writer(x), artifact.run(x), 40)
+        assert_matches(reader(x[0] / 4), artifact.run(x[0] / 4, method="read"), 40)
 
 
 def test_each_part_is_calibrated_on_what_reaches_it():

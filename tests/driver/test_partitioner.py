@@ -10,7 +10,7 @@ from torch import nn
 import fxdsl
 from fxdsl.targets.qnn.target import load as load_qnn
 from fxdsl.targets.tosa.target import load as load_tosa
-from tests.support import assert_matches, eager, export
+from tests.support import Call, assert_matches, eager, export
 
 
 def lower(model, inputs, target):
@@ -141,3 +141,12 @@ def test_it_lives_beside_the_arm_backend():
         files.append(delegate.processed_bytes)
         assert_matches(eager(model, (x,)), load_tosa(files[-1], ".tosa").run([x.numpy()]), 100)
     assert files[0] != files[1]
+
+
+def test_a_buffer_that_another_method_writes_is_no_constant():
+    total = torch.ones(2)
+    reader = Call(lambda x, total: x * total, total=total)
+    writer = Call(lambda x, total: total.add_(x) * 2, total=total)
+    programs = {"read": export(reader, [total + 1]), "write": export(writer, [total + 1])}
+    edge = to_edge_transform_and_lower(programs, partitioner=[fxdsl.Partitioner("tosa")])
+    assert list(edge.exported_program("read").state_dict) == ["total"]

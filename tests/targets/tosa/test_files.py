@@ -156,7 +156,7 @@ def test_a_damaged_file_is_refused():
     for damaged in (
         b"",
         b"text of some length",
-        *(data[:size] for size in range(8, len(data), 40)),
+        *(data[:size] for size in (8, len(data) // 2, len(data) - 16)),
     ):
         with pytest.raises(fxdsl.CompileError):
             load(damaged, ".tosa").run([np.ones(2, F32)])

@@ -136,7 +136,7 @@ def test_one_and_three_dimensions():
 
 
 def test_windows_past_level_8k():
-    check(Each([nn.AvgPool1d(8200), nn.MaxPool1d(2, 8200)]), torch.randn(1, 1, 16400))
+    check(Each([nn.MaxPool1d(2, 8200), nn.Conv1d(1, 1, 2, dilation=8200)]), torch.randn(1, 1, 8210))
 
 
 @each_float
