@@ -27,7 +27,7 @@ CALIBRATION = (
 def load():
     """The tokenizer, and the model as transformers wraps it for export with a static cache."""
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    model.generation_config.cache_implementation = "static"
+    model.generation_config.update(use_cache=True, cache_implementation="static")
     cached = transformers.TorchExportableModuleWithStaticCache(model.eval(), 1, CACHE_LENGTH)
     return transformers.AutoTokenizer.from_pretrained(MODEL), cached
 

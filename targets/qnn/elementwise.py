@@ -209,3 +209,16 @@ def lower_dequantize(x: Value, op: TensorOp) -> Value:
     require_ranks(op)
     require(x.quant and native(x.quant), "HTP's activations have 8 or 16 bits")
     return qnn.Dequantize(x, out=op.output.type)
+
+
+@ELEMENTWISE.rule(quant.storage_cast, quantized=True)
+def lower_storage_cast(x: Value, op: TensorOp) -> Value:
+    """By arithmetic, which is exact for bytes. HTP would merge a Cast with its neighbours."""
+    steps = x.quant or op.output.quant
+    assert steps is not None
+    require(steps.per_tensor and steps.storage.itemsize == 1, "HTP has this only for plain bytes")
+    scale, zero_point = float(steps.scale), int(steps.zero_point)
+    if x.quant is None:
+        real = (nn.cast(x, dtype=op.output.dtype) - zero_point) * scale
+        return quant.quantize(real, quant=steps)
+    return nn.cast(nn.round(quant.dequantize(x) / scale) + zero_point, dtype=op.output.dtype)

@@ -14,7 +14,7 @@ from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.quantization.formats import covering
 from fxdsl.lowering.quantization.roles import NORMS, PICKING, WEIGHTED, floats
 from fxdsl.lowering.quantization.weights import quantize_constant, real_array
-from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
+from fxdsl.lowering.rules import RuleSet, captures, named, shared
 from fxdsl.targets.qnn.float16 import is_huge
 from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
 
@@ -98,11 +98,10 @@ def _is_same_grid(a: Quantization | None, b: Quantization | None) -> bool:
     quant.dequantize(named("inner", shared(quant.quantize(x)))),
     quantized=True,
 )
-def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value:
+def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value | None:
     """Two conversions, of which one only changes the sign of the storage."""
     is_exact = _is_same_grid(x.quant, inner.quant) or _is_same_grid(inner.quant, op.output.quant)
-    require(is_exact, "both round")
-    return op.kind(x, out=op.output.type)
+    return op.kind(x, out=op.output.type) if is_exact else None
 
 
 @ENCODINGS.rule(*_COMPUTING, quantized=True)

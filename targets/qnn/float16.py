@@ -14,7 +14,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.function import Function
-from fxdsl.dialects.ir import KINDS, Attrs, TensorOp, Value
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import BF16, F16, F32, F64, I32, finite_range, tensor
 from fxdsl.lowering.rules import RuleSet, captures, require, shared
@@ -118,9 +118,8 @@ def compare_with_infinity(x: Value, op: TensorOp) -> Value:
 @FLOAT16.rule(nn.mul, nn.div)
 def split_factor(op: TensorOp) -> Value | None:
     """Scales by a number beyond float16's normal range in two steps."""
-    if (found := _factor(op)) is None:
+    if (found := _factor(op)) is None or (any(map(is_huge, op.inputs)) and is_mask(op)):
         return None
-    require(not (any(map(is_huge, op.inputs)) and is_mask(op)), "it makes a mask")
     x, factor = found
     root = math.sqrt(abs(factor))
     return x * root * math.copysign(root, factor)
@@ -144,8 +143,8 @@ def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
     """
     if x.dtype != I32 or not rates.constant or not op.output.is_float:
         return None
-    require(largest(rates) > 2 * math.tau / _STEPS, "it turns too slowly to matter")
-    require(_ends_in(op, {nn.sin, nn.cos}, set()), "it is no angle")
+    if largest(rates) < 2 * math.tau / _STEPS or not _ends_in(op, {nn.sin, nn.cos}, set()):
+        return None
     turns, high = rates.array.astype(F64) / math.tau, x / _DIGIT
 
     def part(digit: Value, weight: int) -> Value:

@@ -38,8 +38,9 @@ def _on_rows(op: TensorOp) -> Value:
 @rule(*_NORMS, *(kind for kind in KINDS.values() if kind.elementwise), quantized=True)
 def stay_on_rows(op: TensorOp) -> Value | None:
     """Moves the reshape after a FullyConnected down, until the next one makes it needless."""
-    shape = op.output.shape
-    rows = math.prod(shape[:-1]), *shape[-1:]
+    if len(shape := op.output.shape) < 3:
+        return None
+    rows = math.prod(shape[:-1]), shape[-1]
     sources = [v.inputs[0].shape for v in op.inputs if v.kind is nn.reshape and v.shape == shape]
     if rows not in sources or op.attrs.get("axes", (len(shape) - 1,)) != (len(shape) - 1,):
         return None
@@ -115,7 +116,7 @@ def lower_group_norm(
 
 @LAYERS.rule(nn.softmax, quantized=True)
 def lower_softmax(x: Value, axis: int, op: TensorOp) -> Value:
-    """One Softmax. HTP's LogSoftmax is wrong for scores that lie hundreds apart, so it is unused."""
+    """One Softmax. LogSoftmax is never used: HTP's is wrong for scores hundreds apart."""
     require(axis == x.rank - 1, "HTP has a softmax only on the last axis")
     return direct(qnn.Softmax, op, axis=axis)
 

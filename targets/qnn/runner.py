@@ -115,7 +115,7 @@ def _signatures(context: bytes, delegate: Delegate) -> dict[str, Any]:
 
     manager = htp.load_binding().QnnManager(delegate.specs[htp.OPTIONS_KEY], context)
     if manager.Init().value != 0:
-        raise RuntimeError("this is no context binary that these libraries can load")
+        raise CompileError("this is not a whole context binary that the emulator can load")
     graphs = {}
     for name in manager.GetGraphNames():
         manager.AllocateTensor(name)

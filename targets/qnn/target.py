@@ -3,8 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +18,7 @@ from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.quantization.formats import IntegerFormats
-from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.pte import Method, write_pte
 from fxdsl.targets.qnn import dialect as qnn
@@ -30,7 +30,7 @@ from fxdsl.targets.qnn.float16 import FLOAT16, widen_bfloat16
 from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
 from fxdsl.targets.qnn.runner import Emulator, delegate_for, program_for
-from fxdsl.targets.qnn.signature import fit_runtime, fits_runtime
+from fxdsl.targets.qnn.signature import fit_runtime, fits_runtime, quantize_ports
 
 RULES = RuleSet.of("lower-to-qnn", ELEMENTWISE, LAYERS, MOVEMENT)
 _PREPARATIONS = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
@@ -55,6 +55,7 @@ class QnnTarget(Target):
             NARROW_INTEGERS(module)
             for function in methods(module):
                 widen_bfloat16(function)
+                quantize_ports(function)
             apply_rules(module, _PREPARATIONS, merge=False)
             lower(module, everything, self.name)
             for function in methods(module):
@@ -71,14 +72,10 @@ class QnnTarget(Target):
         is_lowered = all(op.kind.dialect == "qnn" for op in all_ops(module))
         if not is_lowered or not all(map(fits_runtime, graphs)):
             raise CompileError("the module is not as lower-to-qnn leaves it; run that pass last")
+        for package in self.packages:
+            if not os.path.isfile(package.x86_64):
+                raise CompileError(f"op package {package.name}: no file '{package.x86_64}'")
         return QnnBinary(self, graphs, self.shares_weights and _have_common_weights(graphs))
-
-    def with_package(self, package: htp.OpPackage, rules: Rule | RuleSet) -> Self:
-        """This target with a user's op package, and the rules that lower to its ops."""
-        if not os.path.isfile(package.x86_64):
-            raise CompileError(f"op package {package.name}: there is no file '{package.x86_64}'")
-        rules = RuleSet.of(self.rules.name, rules, self.rules)
-        return replace(self, rules=rules, packages=(*self.packages, package))
 
 
 def _have_common_weights(graphs: Sequence[Function]) -> bool:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ import torch
 from torch import nn
 
 import fxdsl
+from fxdsl.dialects import nn as ops
 from fxdsl.dialects.errors import Unsupported
 from fxdsl.dialects.text.parser import parse_module
+from fxdsl.lowering.rules import RuleSet, rule
 from fxdsl.targets.qnn import htp
+from fxdsl.targets.qnn.dialect import declare_wrapper
 from fxdsl.targets.qnn.target import load, make_target
 from tests.support import Call, assert_matches, assert_on_target, eager, export
 
@@ -95,20 +99,27 @@ def test_methods_share_weights_and_state():
     model, inputs = Accumulator().requires_grad_(False), {"prefill": R(8, 512), "decode": R(1, 512)}
     programs = {name: export(model, [x]) for name, x in inputs.items()}
     artifact = fxdsl.compile(programs, target="qnn")
-    assert len(artifact.binary.serialize(".pte")) < 1.3 * 2 * model.linear.weight.numel()
+    shared = artifact.binary.serialize(".pte")
+    assert len(shared) < 1.3 * 2 * model.linear.weight.numel()
+    with pytest.raises(fxdsl.CompileError, match="qnn:unshared"):
+        load(shared, ".pte")
+    saved = load(fxdsl.compile(programs, target="qnn:unshared").binary.serialize(".pte"), ".pte")
     for name in ("prefill", "decode", "decode", "prefill"):
-        assert_matches(model(inputs[name]), artifact.run(inputs[name], method=name), 50)
+        x = inputs[name]
+        assert_matches(
+            [model(x)] * 2, [artifact.run(x, method=name), saved.run([x.numpy()], name)], 50
+        )
 
 
 _STOCK_RUNTIME = """
 import sys, torch
-from executorch.runtime import Runtime
+from executorch.extension.pybindings._portable_lib import _load_program
 from fxdsl.targets.qnn.htp import load_libraries
 
 load_libraries()
-programs = [Runtime.get().load_program(path) for path in sys.argv[1:]]
+programs = [_load_program(path) for path in sys.argv[1:]]
 methods = [program.load_method("forward") for program in programs]
-print([round(method.execute([torch.ones(1)])[0].item()) for method in methods])
+print([round(method([torch.ones(1)])[0].item()) for method in methods])
 """
 
 
@@ -135,7 +146,7 @@ def test_saved_file_runs(suffix, tmp_path):
         runner.run([*arrays[:2], arrays[2].astype(np.int32)])
     with pytest.raises(fxdsl.CompileError, match="beyond i32"):
         runner.run([*arrays[:2], arrays[2] << 32])
-    with pytest.raises(fxdsl.CompileError):
+    with pytest.raises(fxdsl.CompileError, match="not a whole"):
         load(path.read_bytes()[:300], suffix)
 
 
@@ -167,6 +178,23 @@ def test_refusals_of_htp_come_as_one_error_with_lines():
     }""")
     with pytest.raises(Unsupported, match=r"(?s)2 ops.*model.py:3: qnn.Softmax.*model.py:4: qnn.T"):
         make_target("qnn").emit(module)
+
+
+def test_op_of_a_user_by_its_package():
+    """Building a package takes Qualcomm's SDK, so the user's op here is from QNN's own."""
+    squared = declare_wrapper("ElementWiseSquaredDifference", "a b")
+
+    @rule(ops.maximum)
+    def lower_as_squared_difference(a, b, op):
+        return squared(a, b, out=op.output.type)
+
+    base = make_target("qnn")
+    target = replace(base, rules=RuleSet.of("mine", lower_as_squared_difference, base.rules))
+    model, x, y = Call(torch.maximum), R(5), R(5)
+    assert_matches((x - y) ** 2, fxdsl.compile(model, (x, y), target=target).run(x, y), 50)
+    missing = replace(target, packages=(htp.OpPackage("Mine", "provider", "libMine.so"),))
+    with pytest.raises(fxdsl.CompileError, match="op package Mine: no file 'libMine"):
+        fxdsl.compile(model, (x, y), target=missing)
 
 
 def test_unknown_soc():

@@ -1,0 +1,115 @@
+"""Integer graphs on the HTP emulator, against PyTorch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from fxdsl.dialects.function import all_ops
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.tensors import encoding
+from tests.cases import dequant, int8_weight, qdq, quant
+from tests.support import Call, assert_on_target, op_counts
+
+torch.manual_seed(0)
+R = torch.randn
+Q = torch.ops.quantized_decomposed
+DECIBELS = {"int8": 22, "a16w8": 38, "a16w4": 17}
+
+
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(4, 64, 3, 2, 1)
+        self.depthwise = nn.Conv2d(64, 64, 3, 1, 1, groups=64)
+        self.up = nn.ConvTranspose2d(4, 4, 2, 2)
+        self.norms = nn.ModuleList([nn.RMSNorm(64), nn.LayerNorm(64)])
+        self.group_norm, self.wide = nn.GroupNorm(2, 4), nn.Linear(64, 320)
+        for parameter in self.parameters():
+            parameter.data += 0.05 * torch.randn_like(parameter)
+
+    def forward(self, x):
+        y = self.depthwise(self.conv(x).relu())
+        a, b = (norm(y.flatten(2).mT) for norm in self.norms)
+        picks = torch.tensor([0, 0, 1, 2, 5] * 8)
+        return (
+            (self.wide(a), F.scaled_dot_product_attention(a, b * 0.1, b, is_causal=True)),
+            (self.up(x), self.group_norm(x), F.avg_pool2d(x, 3, 1, 1), x.mean((2, 3))),
+            (x.tanh(), x.sigmoid(), F.gelu(x), F.silu(x), F.hardsigmoid(x), F.leaky_relu(x, 0.2)),
+            (torch.cat([x, x * x - 1], 1), F.pad(x, (1, 2), value=0.5), x[:, :, picks], x.erf()),
+        )
+
+
+@pytest.mark.parametrize("scheme", DECIBELS)
+def test_scheme(scheme):
+    x = R(1, 4, 8, 8)
+    options = {"quantize": scheme, "calibration": [(x,)]}
+    ops = list(all_ops(assert_on_target("qnn", Layers(), [x], DECIBELS[scheme], **options).module))
+    weights = [op.inputs[1] for op in ops if op.kind in (qnn.Conv2d, qnn.FullyConnected)]
+    wanted = ["AXIS_SCALE_OFFSET"] * 2
+    if scheme == "a16w4":
+        wanted = ["BW_AXIS_SCALE_OFFSET", "BLOCKWISE_EXPANSION"]
+    assert [encoding(weight.type)[0] for weight in weights] == wanted
+    (norm,) = (op for op in ops if op.kind is qnn.RmsNorm)
+    assert norm.inputs[2].quant not in (None, norm.output.quant)
+
+
+def test_float_module_among_integer_ones():
+    model, x = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), R(4, 8)
+    options = {"quantize": "int8", "calibration": [(x,)], "precision": {"1": "float", "2": "a16w8"}}
+    module = assert_on_target("qnn", model, [x], 28, **options).module
+    linears = [
+        op.output.type.storage.name for op in all_ops(module) if op.kind is qnn.FullyConnected
+    ]
+    assert linears == ["uint8", "float32", "uint16"]
+
+
+def rounded(x, scale, zero_point, lowest, highest, dtype):
+    limits = scale, zero_point, lowest, highest, dtype
+    return Q.dequantize_per_tensor(Q.quantize_per_tensor(x, *limits), *limits)
+
+
+def per_channel(weight, scales, zero_points):
+    return Q.dequantize_per_channel(weight, scales, zero_points, 0, -128, 127, torch.int8)
+
+
+WEIGHT = {"w": int8_weight(4, 8), "s": torch.rand(4) / 100 + 0.01, "z": torch.tensor([3, 0, -9, 1])}
+GRAPHS = {
+    "narrow limits": (lambda x: rounded(qdq(x, 0.02) * 2, 0.1, 2, -8, 7, torch.int8), R(4, 8)),
+    "mixed widths": (
+        lambda x: qdq(qdq(x, 0.03, 5) + rounded(x * x, 3e-4, 0, -32767, 32767, torch.int16), 0.1),
+        R(4, 8),
+    ),
+    "weights of every kind": (
+        Call(
+            lambda x, w, s, z: (
+                qdq(F.linear(qdq(x, 0.03), per_channel(w, s, z * 0), s * 50), 0.08),
+                qdq(F.linear(qdq(x, 0.03), per_channel(w, s, z)), 0.08),
+                qdq(F.linear(qdq(x, 0.03), dequant(w, 0.01, 7)), 0.08),
+                qdq(qdq(x, 0.03) @ per_channel(w, s, z * 0).T, 0.08),
+                F.linear(x, per_channel(w, s, z * 0)),
+            ),
+            **WEIGHT,
+        ),
+        R(3, 8),
+    ),
+    "integers in and out": (
+        lambda n: (quant(dequant(n, 0.05, 3).relu(), 0.05, -100), dequant(n, 0.1), n.int()),
+        torch.randint(-128, 128, (4, 8), dtype=torch.int8),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_graph_with_its_own_scales(name):
+    model, *inputs = GRAPHS[name]
+    assert_on_target("qnn", model, inputs)
+
+
+def test_signed_activations_cost_no_conversion():
+    def model(x):
+        return qdq(qdq(qdq(x, 0.03, -5).abs(), 0.02, -128) + qdq(x, 0.03, -5), 0.05)
+
+    counts = op_counts(assert_on_target("qnn", model, [R(4, 8)]).module)
+    assert counts["qnn.Quantize"] == counts["qnn.Dequantize"] == 1
+    assert "qnn.Convert" not in counts
