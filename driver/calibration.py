@@ -1,8 +1,7 @@
 """Calibration: running the user's data through a module, and the passes that quantize with it."""
 
 import logging
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +10,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, unknown_name
-from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.function import methods
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.types import FLOATS, Array
+from fxdsl.driver.arrays import read_arrays, samples
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.quantization.passes import quantize
@@ -70,10 +69,10 @@ def quantizer_for(
     `calibration` is an iterable of inputs, a dict of those by method, or the path of an .npz file.
     """
     precision = Precision(scheme, overrides, target and target.rules, target and target.integers)
-    samples = _by_method(calibration, conventions)
+    data = _by_method(calibration, conventions)
 
     def calibrate(interpreter: Interpreter) -> None:
-        for method, inputs in samples.items():
+        for method, inputs in data.items():
             _run_samples(interpreter, method, conventions[method], inputs)
 
     return Pass("quantize", lambda module: quantize(module, precision, calibrate, TorchaoObserver))
@@ -95,12 +94,12 @@ def QUANTIZE(
 def flat_samples(calibration: Any, conventions: Mapping[str, "Convention"]) -> dict[str, list[Any]]:
     """Each method's samples, as lists of arrays."""
     by_method = _by_method(calibration, conventions).items()
-    return {name: [_arrays(s, conventions[name]) for s in samples] for name, samples in by_method}
+    return {name: [_arrays(s, conventions[name]) for s in inputs] for name, inputs in by_method}
 
 
 def _by_method(calibration: Any, conventions: Mapping[str, "Convention"]) -> Mapping[str, Any]:
     if isinstance(calibration, str | Path):
-        calibration = _read_samples(Path(calibration), conventions)
+        calibration = _read_samples(str(calibration), conventions)
     if not isinstance(calibration, Mapping):
         calibration = {next(iter(conventions)): calibration}
     for method in calibration:
@@ -114,13 +113,13 @@ def _by_method(calibration: Any, conventions: Mapping[str, "Convention"]) -> Map
 
 
 def _run_samples(
-    interpreter: Interpreter, method: str, convention: "Convention", samples: Iterable[Any]
+    interpreter: Interpreter, method: str, convention: "Convention", inputs: Iterable[Any]
 ) -> None:
     from tqdm import tqdm
 
     count = 0
     # The bar shows only on a terminal, and only once there is something to wait for.
-    with tqdm(samples, f"calibrating {method}", leave=False, disable=None, delay=1) as progress:
+    with tqdm(inputs, f"calibrating {method}", leave=False, disable=None, delay=1) as progress:
         for count, sample in enumerate(progress, 1):
             try:
                 interpreter.run(_arrays(sample, convention), method)
@@ -133,7 +132,8 @@ def _run_samples(
 
 def _arrays(sample: Any, convention: "Convention") -> list[Array]:
     """A sample is a tuple of arguments, a dict of keyword arguments, or the only argument."""
-    if isinstance(sample, Mapping) and convention.keywords:
+    tree = convention.input_tree
+    if isinstance(sample, Mapping) and tree is not None and tree.child(1).num_leaves:
         arrays = convention.flatten((), sample)
     else:
         arrays = convention.flatten(sample if isinstance(sample, Sequence) else (sample,), {})
@@ -143,36 +143,18 @@ def _arrays(sample: Any, convention: "Convention") -> list[Array]:
     return arrays
 
 
-def _read_samples(path: Path, conventions: Mapping[str, "Convention"]) -> dict[str, Iterable[Any]]:
-    """An .npz file has one array per input, in order, with the samples along a new first axis.
-
-    With several methods, the arrays are named METHOD/ANYTHING.
-    """
-    try:
-        with file_errors("read", path), np.lib.npyio.NpzFile(path) as archive:
-            arrays = {name: np.asarray(archive[name]) for name in archive.files}
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise CompileError(f"cannot read {path} as an .npz file: {error}") from None
-    if len(conventions) == 1:
-        return {name: _unstacked([*arrays.values()], c) for name, c in conventions.items()}
+def _read_samples(path: str, conventions: Mapping[str, "Convention"]) -> dict[str, list[Any]]:
+    """A file has one array per input, in order. With several methods, they are named METHOD/NAME."""
     stacks: dict[str, list[Array]] = {}
-    for name, array in arrays.items():
-        stacks.setdefault(name.partition("/")[0], []).append(array)
-    for method in stacks.keys() - conventions.keys():
-        raise unknown_name(f"method in {path}:", method, conventions)
-    return {method: _unstacked(stack, conventions[method]) for method, stack in stacks.items()}
-
-
-def _unstacked(arrays: list[Array], convention: "Convention") -> Iterator[tuple[Any, ...]]:
-    types = convention.input_types
-    stacks = [a if a.ndim == t.rank + 1 else a[None] for a, t in zip(arrays, types)]
-    if len(arrays) != len(types) or len({len(stack) for stack in stacks}) > 1:
-        shapes = ", ".join(str(list(array.shape)) for array in arrays)
-        raise CompileError(
-            f"calibration needs one array per input ({', '.join(map(str, types))}), each with "
-            f"the same number of samples along a new first axis, but the file has {shapes}"
-        )
-    for sample in map(list, zip(*stacks)):
-        for index, value in (convention.fixed_inputs or {}).items():
-            sample.insert(index, value)
-        yield tuple(sample)
+    for name, array in read_arrays([path]).items():
+        method = name.partition("/")[0] if len(conventions) > 1 else next(iter(conventions))
+        if method not in conventions:
+            raise unknown_name(f"method in {path}:", method, conventions)
+        stacks.setdefault(method, []).append(array)
+    found = {}
+    for method, arrays in stacks.items():
+        found[method] = [*map(list, samples(arrays, conventions[method].input_types))]
+        for index, value in (conventions[method].fixed_inputs or {}).items():
+            for sample in found[method]:
+                sample.insert(index, value)
+    return found

@@ -106,6 +106,15 @@ def choose_storage(x: Value) -> Value:
     return quant.dequantize(quant.quantize(x if x.constant else x.inputs[0], quant=usual))
 
 
+@FUSION.rule(nn.add, nn.sub, nn.mul, nn.div)
+def fold_parameters(op: TensorOp) -> Value | None:
+    """Arithmetic on small quantized constants, as on those of a batch norm, is done now."""
+    operands = [*map(_stored, op.inputs)]
+    if not all(value.constant and value.constant.is_small for value in operands):
+        return None
+    return rebuild(op, *operands) if op.output.is_float else None
+
+
 @FUSION.rule(*PICKING, quantized=True)
 def dequantize_late(op: TensorOp) -> Value | None:
     """An op that picks elements works on the stored integers just as well."""

@@ -10,7 +10,7 @@ from xdsl.utils.disjoint_set import DisjointSet
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE, compact
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.function import Function, functions
+from fxdsl.dialects.function import functions
 from fxdsl.dialects.ir import TensorOp, Value, location_of
 from fxdsl.dialects.types import F32, Array, Quantization
 from fxdsl.lowering.quantization.formats import NARROW, WIDE, IntegerFormats, Scheme, covering
@@ -60,8 +60,6 @@ class Group:
             low, high = histogram.low, histogram.high
             if not self.is_score and not self.has_table:
                 low, high = best_range(histogram) if bits == NARROW else with_headroom(histogram)
-        if self.is_score and low == high == 0:  # a mask that the data never used
-            low = -MASK_DEPTH
         return covering(storage, min(low, self.low), max(high, self.high))
 
 
@@ -76,7 +74,7 @@ class Plan:
         self.functions = {function.name: function for function in functions(module)}
         self.schemes: dict[TensorOp, Scheme | None] = {}
         self.needs: dict[Value, Need] = {}
-        self.masked: set[Value] = set()
+        self.masked: dict[Value, float] = {}
         for function in self.functions.values():
             self.needs |= find_needs(function)
             self.masked |= find_masked(function, self.needs)
@@ -84,8 +82,9 @@ class Plan:
                 if not op.kind.is_constant:
                     self.schemes[op] = self.default if op.kind in _CARRIERS else precision.of(op)
         self.groups = self._find_groups()
-        self.seen: set[Group] = set()
         self._describe_groups()
+        computing = [op for op, scheme in self.schemes.items() if scheme and floats(op.outputs)]
+        self.unseen = {op.output: None for op in computing if not picks(op)}
 
     def _find_groups(self) -> dict[Value, Group]:
         values = [v for function in self.functions.values() for v in floats(function.inputs)]
@@ -142,7 +141,7 @@ class Plan:
             group.is_score |= need.softmax_axis is not None or value in self.masked
             group.is_score |= need.is_score and value.kind is None
             if value in self.masked and need.softmax_axis is None:
-                group.cover(-MASK_DEPTH, 0)
+                group.cover(-MASK_DEPTH, self.masked[value])
             if group.bits == 0 and group not in in_float:
                 group.bits = self.default.activation_bits
         for function in self.functions.values():
@@ -162,10 +161,10 @@ class Plan:
         group.has_table |= array.size >= LARGE
 
     def watch(self, value: Value, array: Array) -> None:
+        self.unseen.pop(value, None)
         group = self.groups.get(value)
         if group is None or group.bits == 0:
             return
-        self.seen.add(group)
         is_new = not self._repeats_others(value)
         if array.size == 0 or not (is_new or group.saturates):
             return
@@ -204,24 +203,20 @@ class Plan:
 
     def finish(self) -> None:
         """Checks that calibration reached everything, and widens what 8 bits cannot hold."""
-        for function in self.functions.values():
-            self._check_reached(function)
+        for value in self.unseen:
+            message = "the calibration data never runs this branch or loop; add inputs that do"
+            raise CompileError(message, value.producer.source)
         for group in set(self.groups.values()):
             if group.bits == NARROW and self._needs_more_bits(group):
                 group.bits = WIDE
-
-    def _check_reached(self, function: Function) -> None:
-        values = (*function.inputs, *(v for op in function.ops for v in op.outputs))
-        for value in values:
-            if (group := self.groups.get(value)) and group.bits and group not in self.seen:
-                what = "branch or loop" if function.is_private else f"method '{function.name}'"
-                message = f"the calibration data never runs this {what}; add inputs that do"
-                raise CompileError(message, value.producer.source if value.kind else None)
 
     def _needs_more_bits(self, group: Group) -> bool:
         if group.observer is None:
             return False
         histogram, readers = group.observer.histogram(), {op.kind for op in group.readers}
+        if group.is_score and group.is_interface and histogram.low == histogram.high == 0:
+            group.cover(-MASK_DEPTH, 1)  # a mask that the data never used: added, or a factor?
+            return True
         if group.is_score:  # a mask of two values is exact in 8 bits; one on top of a bias is not
             is_deep = min(histogram.low, group.low) <= -MASK_DEPTH / 2
             return is_deep and np.count_nonzero(histogram.counts) > 2

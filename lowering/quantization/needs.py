@@ -100,12 +100,18 @@ def find_needs(function: Function) -> dict[Value, Need]:
     return needs
 
 
-def find_masked(function: Function, needs: dict[Value, Need]) -> set[Value]:
-    """The scores that a mask can reach, whether or not the calibration data makes it do so."""
-    masked: set[Value] = set()
+def find_masked(function: Function, needs: dict[Value, Need]) -> dict[Value, float]:
+    """The scores that a mask can reach, whether or not the calibration data makes it do so.
+
+    With each comes how high the mask can take it: zero, unless it is one that is subtracted.
+    """
+    masked: dict[Value, float] = {}
     for op in function.ops:
-        if len(op.outputs) == 1 and op.output in needs and needs[op.output].is_score:
-            carries = picks(op) or op.kind in _BUILDS_MASKS
-            if carries and any(v in masked or is_mask_constant(v) for v in floats(op.inputs)):
-                masked.add(op.output)
+        if not (picks(op) or op.kind in _BUILDS_MASKS) or not needs.get(op.output, Need()).is_score:
+            continue
+        heights = [masked[value] for value in op.inputs if value in masked]
+        for constant in filter(is_mask_constant, floats(op.inputs)):
+            heights.append(MASK_DEPTH if constant.array.max() >= MASKED else 0)
+        if heights:
+            masked[op.output] = max(heights)
     return masked
