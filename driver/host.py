@@ -83,7 +83,7 @@ class Host(torch.nn.Module):
         written, outputs = {}, []
         for spec, result in zip(self.program.graph_signature.output_specs, results):
             if spec.kind == OutputKind.BUFFER_MUTATION:
-                getattr(self, _flat(spec.target)).copy_(result)
+                getattr(self, _flat(str(spec.target))).copy_(result)
             elif spec.kind == OutputKind.USER_INPUT_MUTATION:
                 written[spec.target] = result
             elif not isinstance(spec.arg, ConstantArgument):
