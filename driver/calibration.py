@@ -144,7 +144,7 @@ def _arrays(sample: Any, convention: "Convention") -> list[Array]:
 
 
 def _read_samples(path: str, conventions: Mapping[str, "Convention"]) -> dict[str, list[Any]]:
-    """A file has one array per input, in order. With several methods, they are named METHOD/NAME."""
+    """A file has one array per input, in order. For several methods, name them METHOD/NAME."""
     stacks: dict[str, list[Array]] = {}
     for name, array in read_arrays([path]).items():
         method = name.partition("/")[0] if len(conventions) > 1 else next(iter(conventions))
