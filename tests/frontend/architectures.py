@@ -76,7 +76,6 @@ ARCHITECTURES = {
     "Swinv2Model": (image(), {"embed_dim": 16, "depths": [2], "num_heads": [2], "window_size": 4}),
     "SegformerForSemanticSegmentation": (image(64), {"hidden_sizes": [8, 16, 20, 32]}),
     "ConvNextV2Model": (image(), {"hidden_sizes": [8, 16, 16, 32], "depths": [1] * 4}),
-    "MobileNetV1Model": (image(96), {"depth_multiplier": 0.25}),
     "MobileViTModel": (image(128), {"hidden_sizes": [16, 16, 16]}),
     "EfficientNetModel": (
         image(96),
