@@ -9,7 +9,7 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import F32, HALVES, Shape, finite_range
-from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.rules import RuleSet, require
 
 COMPOSITES = RuleSet("decompose-composites")
 
@@ -73,6 +73,7 @@ def decompose_group_norm(
 @in_float32
 def decompose_softmax(x: Value, axis: int) -> Value:
     """Subtracts the maximum, so that exp cannot overflow."""
+    require(x.size, "it is empty")
     powers = nn.exp(x - nn.amax(x, axes=[axis]))
     return powers * nn.reciprocal(nn.sum(powers, axes=[axis]))
 
@@ -81,6 +82,7 @@ def decompose_softmax(x: Value, axis: int) -> Value:
 @in_float32
 def decompose_log_softmax(x: Value, axis: int) -> Value:
     """Subtracts the maximum, and then the logarithm of the sum."""
+    require(x.size, "it is empty")
     shifted = x - nn.amax(x, axes=[axis])
     return shifted - nn.log(nn.sum(nn.exp(shifted), axes=[axis]))
 
@@ -111,6 +113,7 @@ def decompose_attention(
     query: Value, key: Value, value: Value, mask: Value | None, scale: float
 ) -> Value:
     """Two matmuls and a softmax. Query heads that share a key become rows, so no key is copied."""
+    require(key.size, "there are no keys")
     *batch, heads, length, _ = query.shape
 
     def times(left: Value, right: Value) -> Value:

@@ -35,7 +35,7 @@ def pool_to_reduction(x: Value, kernel: Shape, before: Shape, after: Shape, op: 
 @POOLS.rule(nn.max_pool, nn.avg_pool, nn.resize, quantized=True)
 def pool_3d_to_2d(x: Value, op: TensorOp) -> Value:
     """First along the depth, and then over each plane."""
-    require(x.rank > 4, "it is not 3-D")
+    require(x.rank > 4 and x.size, "it is not 3-D, or is empty")
     require_one_scale(x)
     batch, depth, *plane, channels = x.shape
     columns = reshaped(x, batch, depth, math.prod(plane), channels)

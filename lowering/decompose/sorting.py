@@ -6,7 +6,7 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import I32, DType
+from fxdsl.dialects.types import I32, I64, DType
 from fxdsl.lowering.decompose.pieces import extremes, is_nan, padded, part, positions, reshaped
 from fxdsl.lowering.rules import RuleSet, require
 
@@ -21,6 +21,7 @@ def _keys(x: Value, descending: bool) -> tuple[Value, Value]:
 
     NaN becomes infinity, and its tie-breaker puts it beyond the real ones.
     """
+    require(x.size and x.dtype != I64, "it is empty, or has not been narrowed")
     size = x.shape[-1]
     keys, ties = reshaped(x, x.size // size, size), positions(size)
     if x.is_float:
