@@ -125,10 +125,6 @@ def _sliced(_: Shape, x: Value, *, ranges: Shape) -> Shape:
     return tuple(len(range(*row)) for row in _rows(ranges, 3, x.rank))
 
 
-def _padded(_: Shape, x: Value, *, pad_amount: Shape, **__: Any) -> Shape:
-    return tuple(size + sum(row) for size, row in zip(x.shape, _rows(pad_amount, 2, x.rank)))
-
-
 def _tiled(_: Shape, x: Value, *, multiples: Shape) -> Shape:
     return tuple(size * count for size, (count,) in zip(x.shape, _rows(multiples, 1, x.rank)))
 
@@ -206,7 +202,6 @@ Reshape = _op("Reshape", "x", _reshaped)
 Transpose = _op("Transpose", "x", _like(nn.transpose), perm=Shape)
 Concat = _op("Concat", "first others*", _like(nn.concat), axis=int)
 StridedSlice = _op("StridedSlice", "x", _sliced, ranges=Shape)
-Pad = _op("Pad", "x", _padded, scheme=int, pad_amount=Shape, pad_constant_value=float)
 Tile = _op("Tile", "x", _tiled, multiples=Shape)
 Gather = _op("Gather", "x indices", _like(nn.gather), axis=int)
 GatherElements = _op("GatherElements", "x indices", _like(nn.gather_elements), axis=int)

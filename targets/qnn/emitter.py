@@ -85,7 +85,7 @@ class _Compiler:
         if self.manager.InitContext(names).value != 0:
             raise RuntimeError("it could not create a context")
         blob = self.manager.Compile(names, [[*graph.wrappers.values()] for graph in self.graphs])
-        return blob[self.binding.GetQNNCtxBinAlignment() :].tobytes()
+        return memoryview(blob)[self.binding.GetQNNCtxBinAlignment() :].tobytes()
 
 
 class _Graph:

@@ -138,8 +138,9 @@ def mismatch_error() -> CompileError:
 
     return CompileError(
         f"ExecuTorch {version('executorch')} cannot start the QNN libraries in "
-        f"'{library_folder()}'. The two go in pairs: install the pair that 'fxdsl[qnn]' names, "
-        "or set QNN_SDK_ROOT to the SDK that this ExecuTorch was built for"
+        f"'{library_folder()}'. They go in pairs: install 'fxdsl[qnn]' (executorch 1.4.1 with "
+        "onnxruntime-qnn 2.9.0) or 'fxdsl[qnn-latest]' (1.6.0 with 2.7.0), or set QNN_SDK_ROOT "
+        "to the SDK that this ExecuTorch was built for"
     )
 
 

@@ -14,8 +14,7 @@ from fxdsl.lowering.rules import RuleSet, require, rule
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
 from fxdsl.targets.qnn.encodings import as_beta, as_bias, as_gamma
-from fxdsl.targets.qnn.limits import require_native
-from fxdsl.targets.qnn.movement import pad_amount
+from fxdsl.targets.qnn.limits import require_native, require_sizes
 from fxdsl.targets.qnn.tensors import has_blocks
 
 LAYERS = RuleSet("lower-layers-to-qnn")
@@ -53,7 +52,7 @@ def stay_on_rows(op: TensorOp) -> Value | None:
 def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """FullyConnected reads any rank from two to four, and gives rows."""
     require(weight.constant and (bias is None or bias.constant), "its parameters are not constant")
-    require_native(qnn.MatMul, op)
+    require_sizes(op)
     rows = math.prod(x.shape[:-1])
     if has_blocks(weight.type):  # which only a convolution gets right
         x = nn.reshape(x, shape=(1, 1, rows, x.shape[-1]))
@@ -123,8 +122,8 @@ def lower_softmax(x: Value, axis: int, op: TensorOp) -> Value:
 
 def _window(op: TensorOp) -> dict[str, Shape]:
     require(op.output.rank == 4, "HTP's windows have two dimensions")
-    attrs = op.attrs
-    return {"stride": attrs["strides"], "pad_amount": pad_amount(attrs["before"], attrs["after"])}
+    (top, left), (bottom, right) = op.attrs["before"], op.attrs["after"]
+    return {"stride": op.attrs["strides"], "pad_amount": (top, bottom, left, right)}
 
 
 def _filter_and_bias(x: Value, weight: Value, bias: Value | None) -> tuple[Value, Value | None]:

@@ -24,10 +24,6 @@ _SEARCH_BUDGET = 200
 _HELD = {nn.constant: qnn.constant, nn.read_state: qnn.read_state, nn.write_state: qnn.write_state}
 
 
-def pad_amount(before: Shape, after: Shape) -> Shape:
-    return tuple(size for pair in zip(before, after) for size in pair)
-
-
 @MOVEMENT.rule(*_HELD, quantized=True)
 def lower_held_data(op: TensorOp) -> tuple[Value, ...]:
     """Constants and state."""
@@ -101,18 +97,15 @@ def lower_slice(x: Value, axis: int, start: int, stop: int, step: int, op: Tenso
 
 @MOVEMENT.rule(nn.concat, quantized=True)
 def lower_concat(axis: int, op: TensorOp) -> Value:
-    """One Concat."""
-    return direct(qnn.Concat, op, axis=axis)
+    """One Concat. It also serves for padding, because HTP's Pad may leave garbage in its place.
 
-
-@MOVEMENT.rule(nn.pad, quantized=True)
-def lower_pad(before: Shape, after: Shape, value: float, op: TensorOp) -> Value:
-    """One Pad, in its constant scheme."""
-    moves_pixels = any(before[:-1] + after[:-1])
-    require(not (moves_pixels and _feeds_window(op)), "HTP's windows misread a padded image")
-    require(value == 0, "HTP's Pad is wrong for some fills other than zero")
-    amount = pad_amount(before, after)
-    return direct(qnn.Pad, op, scheme=0, pad_amount=amount, pad_constant_value=0)
+    HTP itself makes a Pad of integers that end in one number, so that number is put in again.
+    """
+    result, last = direct(qnn.Concat, op, axis=axis), op.inputs[-1]
+    if result.is_float or axis < result.rank - 1 or last.scalar is None:
+        return result
+    is_kept = np.arange(result.shape[-1]) < result.shape[-1] - last.shape[-1]
+    return nn.select(nn.const(is_kept), result, nn.const(last.scalar, last.dtype))
 
 
 def _as_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fxdsl.dialects.types import DTYPES, FLOATS, I8, Array, Quantization, Shape, TensorType
+from fxdsl.dialects.types import DTYPES, I8, Array, Quantization, Shape, TensorType
 
+MAX_RANK = 4
+"""The validator passes rank 5 too, on which the compiler then often fails or crashes."""
 MAX_BYTES = (1 << 32) - 1
 MAX_BLOCK_MULTIPLE = 16
 
@@ -22,14 +24,9 @@ PLAIN_TYPES, FIXED_TYPES = ({DTYPES[k]: v for k, v in t.items()} for t in (_PLAI
 _SCALE_OFFSET = np.dtype([("scale", np.float32), ("offset", np.int32)])
 
 
-def highest_rank(type_: TensorType) -> int:
-    """The validator passes integers and flags of rank 5 too, but then the compiler may fail."""
-    return 5 if type_.storage in FLOATS else 4
-
-
 def dimensions(type_: TensorType) -> Shape:
     """A tensor of rank 0 is written as flat, and so is one of too high a rank, to be reshaped."""
-    return type_.shape if 0 < type_.rank <= highest_rank(type_) else (type_.size,)
+    return type_.shape if 0 < type_.rank <= MAX_RANK else (type_.size,)
 
 
 def data_type(type_: TensorType) -> str | None:
