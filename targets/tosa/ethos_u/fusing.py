@@ -36,9 +36,9 @@ def unshare_widening(op: TensorOp) -> Value | None:
     return rebuild(op, *operands, out=op.output.type)
 
 
-def _unit_rescale(x: Value, zero_point: Value, dtype: object) -> Value:
+def _widened(x: Value, zero_point: Value) -> Value:
     one = tosa.single(1 << 30, I32), tosa.single(30)
-    return tosa.rescale(x, *one, zero_point, tosa.single(0, dtype))
+    return tosa.rescale(x, *one, zero_point, tosa.single(0, I32))
 
 
 def _plus_zero(x: Value, zero_point: Value) -> Value:
@@ -47,9 +47,7 @@ def _plus_zero(x: Value, zero_point: Value) -> Value:
     zero = tosa.const(value=Constant(np.zeros(shape, dtype)), out=tensor(shape, dtype))
     if dtype == I32:
         return tosa.add(x, zero)
-    return tosa.add(
-        _unit_rescale(x, zero_point, I32), _unit_rescale(zero, tosa.single(0, dtype), I32)
-    )
+    return tosa.add(_widened(x, zero_point), _widened(zero, tosa.single(0, dtype)))
 
 
 @FUSING.rule(tosa.rescale, quantized=True)

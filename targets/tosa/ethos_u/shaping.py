@@ -151,7 +151,12 @@ def _some_outputs(layer: Value, x: Value, parts: Iterable[slice]) -> list[Value]
     _, weight, *bias = layer.inputs
     stored, offsets = weight.array, [real_array(b).astype(b.dtype) for b in bias]
     return [
-        like(layer.producer, x, _weight(stored[own], weight, own), *(b[own] for b in offsets))
+        like(
+            layer.producer,
+            x,
+            _weight(stored[own], weight, own),
+            *(nn.const(b[own]) for b in offsets),
+        )
         for own in parts
     ]
 

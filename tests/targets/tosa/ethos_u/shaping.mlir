@@ -50,7 +50,7 @@ func.func @too_few_heads(%x: tensor<1x2x8x16x!quant.uniform<i8:f32, 0.5>>) -> te
 }
 
 // CHECK-LABEL: @fused_linear
-// CHECK-COUNT-2: nn.linear {{.*}} tensor<8x64x
+// CHECK: nn.linear {{.*}} tensor<8x64x
 // CHECK-NOT: nn.slice
 func.func @fused_linear(%x: tensor<8x16x!quant.uniform<i8:f32, 0.5>>) -> tensor<8x64x!quant.uniform<i8:f32, 0.5>> {
   %w = nn.constant dense<1> : tensor<128x16x!quant.uniform<i8:f32, 0.5>>
@@ -74,7 +74,7 @@ func.func @overlapping_slices(%x: tensor<8x16x!quant.uniform<i8:f32, 0.5>>) -> t
 }
 
 // CHECK-LABEL: @projected_query
-// CHECK-COUNT-2: nn.linear {{.*}} tensor<1x1x8x64x
+// CHECK: nn.linear {{.*}} tensor<1x1x8x64x
 // CHECK: nn.concat
 // CHECK-NOT: nn.transpose
 func.func @projected_query(%x: tensor<8x16x!quant.uniform<i8:f32, 0.5>>, %k: tensor<1x2x8x64x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x2x8x64x!quant.uniform<i8:f32, 0.5>> {

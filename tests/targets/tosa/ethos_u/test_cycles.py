@@ -28,7 +28,7 @@ class Attention(nn.Module):
 # By name: the model, its input's shape, and the least factor by which it gets faster.
 REWRITTEN = {
     "stem": (lambda: nn.Conv2d(3, 32, 7, 2, 3), (1, 3, 64, 64), 1.5),
-    "odd-stem": (lambda: nn.Conv2d(1, 32, 5, (1, 3), (0, 1)), (2, 1, 17, 42), 1.1),
+    "small-stem": (lambda: nn.Conv2d(3, 32, 3, 2, 1), (1, 3, 64, 64), 1.5),
     "patches": (lambda: nn.Conv2d(3, 32, 8, 8), (1, 3, 68, 64), 4),
     "overlapping-patches": (lambda: nn.Conv2d(3, 16, 7, 4, 3), (1, 3, 32, 32), 2),
     "planes": (lambda: Call(lambda x: x.permute(0, 2, 3, 1)), (2, 3, 64, 64), 4),

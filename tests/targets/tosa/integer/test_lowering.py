@@ -89,7 +89,7 @@ def test_casts_and_comparisons_are_exact():
         check(model, (x, torch.arange(6, dtype=torch.int32)), scheme, 40)
 
 
-@pytest.mark.parametrize("name", ["linear", "softmax", "layer-norm", "normalize", "attention"])
+@pytest.mark.parametrize("name", ["linear", "long-softmax", "layer-norm", "normalize", "attention"])
 def test_inputs_far_outside_the_calibration_saturate(name):
     """The reference model refuses to run where an integer would overflow."""
     model, inputs = operator(name)
