@@ -70,6 +70,13 @@ def direct(kind: OpKind, op: TensorOp, **parameters: object) -> Value:
     return kind(*map(saturated, op.inputs), out=op.output.type, **parameters)
 
 
+@ELEMENTWISE.rule(nn.equal, nn.greater, nn.greater_equal)
+def compare_integers(a: Value, b: Value, op: TensorOp) -> Value | None:
+    """Before a Select, HTP misreads a table of bounds. A difference saturates, so is safe."""
+    is_table = a.dtype == I32 and b.constant and b.scalar is None
+    return op.kind(a - b, 0) if is_table else None
+
+
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
 def lower_elementwise(op: TensorOp) -> Value:
     """The ops that QNN has as they are."""

@@ -2,12 +2,14 @@
 
 import math
 import operator
+from typing import TypeGuard
 
 import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I32, Shape, tensor, without_ones
 from fxdsl.lowering.decompose.windows import reach_of
 from fxdsl.lowering.rules import RuleSet, require, rule
@@ -48,13 +50,31 @@ def stay_on_rows(op: TensorOp) -> Value | None:
     return _on_rows(op) if is_free and are_vectors else None
 
 
+def _looks_like_an_image(x: Value, op: TensorOp) -> bool:
+    """Whether HTP would wrongly drop the reshapes around a linear, for equal heights and widths."""
+    source = x.inputs[0] if x.kind is nn.reshape else x
+    results = [op.output]
+    for _ in range(2):
+        results += [u.output for v in results for u in v.users if _keeps_order(u)]
+    channels = x.shape[-1:], op.output.shape[-1:]
+    return any(
+        padded_to(source.shape, 4)[-3:-1] == padded_to(result.shape, 4)[-3:-1]
+        and (source.shape[-1:], result.shape[-1:]) != channels
+        for result in results
+    )
+
+
+def _keeps_order(op: object) -> TypeGuard[TensorOp]:
+    return isinstance(op, TensorOp) and (op.kind is nn.reshape or op.kind.elementwise)
+
+
 @LAYERS.rule(nn.linear, quantized=True)
 def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """FullyConnected reads any rank from two to four, and gives rows."""
+    """FullyConnected gives rows. Where HTP's is wrong, as for blocks, it is a 1x1 convolution."""
     require(weight.constant and (bias is None or bias.constant), "its parameters are not constant")
     require_sizes(op)
     rows = math.prod(x.shape[:-1])
-    if has_blocks(weight.type):  # which only a convolution gets right
+    if has_blocks(weight.type) or _looks_like_an_image(x, op):
         x = nn.reshape(x, shape=(1, 1, rows, x.shape[-1]))
         weight = nn.reshape(weight, shape=(weight.shape[0], 1, 1, weight.shape[1]))
         window = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}

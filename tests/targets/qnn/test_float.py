@@ -109,7 +109,8 @@ OPS = {
     ),
     "transposed convolutions": (
         Several(
-            nn.ConvTranspose2d(4, 3, 3, 2, 1, 1), nn.ConvTranspose2d(4, 3, (2, 3), (3, 1), 0, (2, 0)),
+            nn.ConvTranspose2d(4, 3, 3, 2, 1, 1),
+            nn.ConvTranspose2d(4, 3, (2, 3), (3, 1), 0, (2, 0)),
             nn.ConvTranspose2d(4, 6, 3, 2, 1, groups=2), nn.ConvTranspose2d(4, 2, 2, 1, dilation=2),
         ),
         R(1, 4, 5, 4),
@@ -127,7 +128,8 @@ OPS = {
     ),
     "resizing": (
         Several(
-            nn.Upsample(scale_factor=(2, 3)), nn.Upsample((7, 3)), nn.Upsample((7, 3), mode="bilinear"),
+            nn.Upsample(scale_factor=(2, 3)), nn.Upsample((7, 3)),
+            nn.Upsample((7, 3), mode="bilinear"),
             nn.Upsample((9, 6), mode="bilinear", align_corners=True),
         ),
         R(1, 2, 4, 5),

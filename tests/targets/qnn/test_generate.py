@@ -22,18 +22,18 @@ def reference(tokenizer, model):
     return tokens[0].tolist(), len(prompt)
 
 
-def agreement(artifact, model, tokens, start):
-    """The share of teacher-forced decode steps from `start` on with PyTorch's top token."""
+def agreement(artifact, model, tokens, start, method):
+    """The share of teacher-forced positions from `start` on that get PyTorch's top token."""
     with torch.no_grad():
-        expected = model.model(torch.tensor([tokens]), use_cache=False).logits[0].argmax(-1)
-    chunk = generate.CHUNKS["prefill"]
-    for at in range(0, start, chunk):  # what it writes past `start` is overwritten
-        artifact.run(**generate.step(tokens[at : at + chunk], at), method="prefill")
-    hits = [
-        artifact.run(**generate.step([tokens[at]], at), method="decode").argmax() == expected[at]
-        for at in range(start, start + STEPS)
-    ]
-    return int(sum(hits)) / STEPS
+        expected = model.model(torch.tensor([tokens]), use_cache=False).logits[0, start:].argmax(-1)
+
+    def top_tokens(method, begin, end):
+        size = generate.CHUNKS[method]
+        steps = [generate.step(tokens[at : at + size], at) for at in range(begin, end, size)]
+        return torch.cat([artifact.run(**step, method=method)[0].argmax(-1) for step in steps])
+
+    top_tokens("prefill", 0, start)  # what it writes past `start` is written again
+    return (top_tokens(method, start, start + STEPS) == expected).float().mean().item()
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +42,16 @@ def loaded():
     return tokenizer, model, *reference(tokenizer, model)
 
 
-@pytest.mark.parametrize(("scheme", "least"), [(None, 0.95), ("a16w8", 0.85), ("a16w4", 0.6)])
-def test_top_token_agrees(loaded, scheme, least):
+@pytest.mark.parametrize(
+    ("scheme", "method", "least"),
+    [(None, "decode", 0.95), ("a16w8", "prefill", 0.85), ("a16w4", "prefill", 0.6)],
+)
+def test_top_token_agrees(loaded, scheme, method, least):
+    """The emulator takes twice as long for 16 tokens as for one, so most go 16 at a time."""
     tokenizer, model, tokens, start = loaded
-    artifact = generate.compile_model(tokenizer, model, "qnn:unshared", scheme)
-    assert agreement(artifact, model, tokens, start) >= least
+    chunks = {name: generate.CHUNKS[name] for name in ("prefill", method)}
+    artifact = generate.compile_model(tokenizer, model, "qnn:unshared", scheme, chunks)
+    assert agreement(artifact, model, tokens, start, method) >= least
 
 
 def test_decode_step_on_tosa(loaded):

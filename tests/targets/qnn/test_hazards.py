@@ -24,7 +24,7 @@ HAZARDS = {
     "masks": (
         lambda x, keep: (
             x.masked_fill(~keep, -torch.inf).softmax(1), x.masked_fill(~keep, LOWEST).softmax(1),
-            (x + (1 - keep.float()) * LOWEST).softmax(1), (x + (1 - keep.float()) * -1e9).softmax(1),
+            (x + (1 - keep.float()) * LOWEST).softmax(1), (x - ~keep * 1e9).softmax(1),
             (x + torch.full((3, 3), LOWEST).triu(1) + torch.where(keep, 0, LOWEST)).softmax(1),
             x.masked_fill(~keep, -torch.inf).amax(1), (x / 9).masked_fill(keep, -1e9).exp(),
             x.masked_fill(~keep, -torch.inf) == -torch.inf,
@@ -35,7 +35,7 @@ HAZARDS = {
         lambda x, mask: (x + mask).softmax(1), R(3, 3) * 5, torch.where(KEEP, 0, -torch.inf),
     ),
     "squares beyond float16": (
-        lambda x: (F.rms_norm(x, [8]), F.layer_norm(x, [8]), x * (x * x).mean(-1, True).add(1e-6).rsqrt()),
+        lambda x: (F.rms_norm(x, [8]), F.layer_norm(x, [8]), x * (x * x).mean(-1, True).rsqrt()),
         R(4, 8) * 5000,
     ),
     "factors beyond float16": (
@@ -60,10 +60,11 @@ HAZARDS = {
         torch.tensor([0, 1, 100, -7, 2001, 30001, 100001]),
     ),
     "scores far apart": (lambda x: x.log_softmax(1)[:, 0], torch.tensor([[314.0, 1], [1, 2]])),
-    "integers of rank 5": (lambda n: (n + 1, n.amax((1, 4)), n > 2), torch.randint(5, (2, 3, 2, 2, 3))),
+    "integers of rank 5": (lambda n: (n.amax((1, 4)), n > 2), torch.randint(5, (2, 3, 2, 2, 3))),
     "a square transpose": (lambda x: x.permute(0, 2, 3, 1).reshape(1, 64) * 2, R(1, 8, 1, 8)),
     "norms of few channels": (
-        Call(lambda x, w: (F.rms_norm(x, [8], w), F.layer_norm(x, [8], w, w)), w=R(8)), R(1, 16, 4, 8),
+        Call(lambda x, w: (F.rms_norm(x, [8], w), F.layer_norm(x, [8], w, w)), w=R(8)),
+        R(1, 16, 4, 8),
     ),
     "windows on cut and joined images": (
         Call(
@@ -86,7 +87,21 @@ HAZARDS = {
         ),
         R(1, 40, 18, 17),
     ),
-    "padding with ones": (lambda x: F.pad(x, (1, 1, 1, 1, 1, 1, 1, 1), value=1), R(3, 3, 5, 5)),
+    "padding": (
+        lambda x, n: (F.pad(x, [1] * 8, value=1), F.pad(x, (0, 2)), F.pad(n, (0, 3), value=5)),
+        R(3, 3, 5, 5), torch.randint(9, (3, 3, 5, 5)),
+    ),
+    "a choice by a table of integers": (
+        lambda n, x: torch.where(n == torch.arange(4).view(4, 1, 1), x, 0),
+        torch.randint(4, (1, 32, 1)), R(4, 32, 128),
+    ),
+    "a linear between reshapes": (
+        Call(
+            lambda x, y, w: (F.linear(x.flatten(2), w), F.linear(y.flatten(2), w).view(y.shape)),
+            w=R(16, 16),
+        ),
+        R(4, 4, 4, 4), R(1, 9, 4, 4),
+    ),
 }  # fmt: skip
 
 

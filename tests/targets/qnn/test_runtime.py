@@ -33,7 +33,8 @@ SIGNATURES = {
     ),
     "duplicate outputs": (lambda x: (x + 1, x.exp(), x + 1, x.argmax(), x.argmax()), R(4)),
     "constant outputs": (
-        lambda x: (torch.arange(3), x + 1, torch.tensor([1e9, -torch.inf]), torch.tensor(True)), R(2),
+        lambda x: (torch.arange(3), x + 1, torch.tensor([1e9, -torch.inf]), torch.tensor(True)),
+        R(2),
     ),
     "passed-through outputs": (
         lambda x, n, b: (n, x, b, x * 2, x), R(2, 3), torch.tensor([-5, 1 << 30]), R(3) > 0,
