@@ -1,4 +1,4 @@
-"""Runs every measurement, one process at a time, and writes docs/performance.md from them.
+"""Runs every measurement, two at a time, and writes docs/performance.md from them.
 
 python -m benchmarks.bench [--only PATTERN] [--again]
 
@@ -11,12 +11,14 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.page import write_page
 from benchmarks.unseen import UNSEEN
 from benchmarks.zoo import ZOO
 
+CORES = 2
 RESULTS = Path("build/bench.json")
 # The peers need a quarter of an hour and more to quantize it.
 _FLOAT_ONLY = "smollm_135m"
@@ -38,7 +40,8 @@ def run(job: str) -> object:
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     finished = subprocess.run(command, env=environment, capture_output=True, text=True)
     if finished.returncode:
-        sys.exit(f"{job} failed:\n{finished.stderr[-2000:]}")
+        print(f"{job} failed:\n{finished.stderr[-2000:]}", file=sys.stderr)
+        return None
     return json.loads(finished.stdout.splitlines()[-1])
 
 
@@ -49,12 +52,18 @@ def main() -> None:
     options = parser.parse_args()
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     RESULTS.parent.mkdir(exist_ok=True)
-    for job in fnmatch.filter(JOBS, options.only):
-        if options.again or job not in results:
-            results[job] = run(job)
-            print(job, results[job], flush=True)
-            RESULTS.write_text(json.dumps(results, indent=1))
-    write_page(results, Path("docs"))
+    jobs = [
+        job for job in fnmatch.filter(JOBS, options.only) if options.again or job not in results
+    ]
+    with ThreadPoolExecutor(CORES) as pool:
+        running = {pool.submit(run, job): job for job in jobs}
+        for finished in as_completed(running):
+            if (result := finished.result()) is not None:
+                results[running[finished]] = result
+                RESULTS.write_text(json.dumps(results, indent=1))
+                print(running[finished], result, flush=True)
+    write_page({job: results[job] for job in JOBS if job in results}, Path("docs"))
+    sys.exit(any(job not in results for job in jobs))
 
 
 if __name__ == "__main__":

@@ -60,9 +60,8 @@ def compile(
     with paused_garbage_collection():
         module = import_program(programs, sizes) if programs else _checked_copy(model)
         require_static(module)
-        sources = (
-            {n: p for n, (p, _) in specializations(programs, sizes).items()} if programs else {}
-        )
+        specialized = specializations(programs, sizes) if programs else {}
+        sources = {name: program for name, (program, _) in specialized.items()}
         conventions = {f.name: Convention.of(f, sources.get(f.name)) for f in methods(module)}
         quantizer = None
         if quantize is not None:

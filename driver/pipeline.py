@@ -18,7 +18,7 @@ from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.layout import LAYOUT
 from fxdsl.lowering.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.passes import Pass, define_pass, parse_pipeline, run_passes
-from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION, unfuse_refused
+from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION
 from fxdsl.lowering.rules import Rule, RuleSet
 from fxdsl.targets.base import Target
 
@@ -36,10 +36,7 @@ def cse(module: ModuleOp) -> None:
 def decompose(module: ModuleOp, target: str | Target = "", ops: str = "") -> None:
     """Decomposes what `target` lacks, or the `ops` that are listed, or else every composite."""
     if target:
-        device = find_target(target)
-        if device.integers.has_float:
-            unfuse_refused(module, device.rules)
-        decompose_for(module, device.rules)
+        decompose_for(module, find_target(target).rules)
         return
     names = ["nn." + name.removeprefix("nn.") for name in ops.split(",") if name]
     known = [kind.name for kind in DECOMPOSITIONS.by_kind]
@@ -73,8 +70,7 @@ def passes_for(
         Pass.of_rules(RuleSet.of(CANONICAL.name, *rules, CANONICAL)),
         *resolve(passes),
         layout,
-        *((*target.before_quantization(), quantize) if quantize else ()),
-        FUSE_QUANTIZATION,
+        *((*target.before_quantization(), quantize) if quantize else (FUSE_QUANTIZATION,)),
         NARROW_INTEGERS,
         decompose.with_options(target=target),
         layout,
