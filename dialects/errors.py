@@ -48,7 +48,7 @@ class Unsupported(CompileError):
     """Every op that a stage cannot compile, as one error."""
 
     def __init__(self, stage: str, refusals: Iterable[Refusal], advice: str) -> None:
-        self.refusals = list(refusals)
+        self.refusals, self.advice = list(refusals), advice
         # Repeated layers fail alike on the same source line, so each is told once.
         distinct = {(r.op, r.reason, r.location.file, r.location.line): r for r in self.refusals}
         lines = [f"  {r.location}: {r.op}: {r.reason}" for r in distinct.values()]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.types import FLOATS, I32, I64, INTEGERS, Array, TensorType, finite_range
@@ -17,6 +19,8 @@ def to_target(
 
 def _carried(index: int, array: Array, type_: TensorType) -> Array:
     if type_.quant is not None and array.dtype in FLOATS:
+        if np.isnan(array).any():
+            raise CompileError(f"input {index} has NaN, for which a quantized input has no value")
         return type_.quant.quantize(array).reshape(type_.shape)
     # Every target computes on int32 at most, even where its file takes int64.
     carried = I32 if type_.storage == I64 else type_.storage

@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.function import methods, verify
 from fxdsl.dialects.symbols import require_static
 from fxdsl.driver.artifact import Artifact
@@ -14,7 +14,8 @@ from fxdsl.driver.calibration import quantizer_for
 from fxdsl.driver.calling import Convention
 from fxdsl.driver.pipeline import Pipeline, Rules, passes_for
 from fxdsl.driver.registry import find_target
-from fxdsl.frontend.importer import import_program, specializations
+from fxdsl.frontend.graphs import refused
+from fxdsl.frontend.importer import ProgramImporter, import_program, specializations
 from fxdsl.frontend.programs import as_program
 from fxdsl.lowering.passes import paused_garbage_collection, run_passes
 from fxdsl.targets.base import Target
@@ -30,7 +31,7 @@ def compile(
     fallback: bool = False,
     precision: Mapping[str, str] | None = None,
     sizes: Mapping[str, int | Sequence[int]] | None = None,
-    rules: Sequence[Rules] = (),
+    rules: Rules | Sequence[Rules] = (),
     passes: Pipeline = (),
 ) -> Artifact:
     """Compiles a model whole, or raises `CompileError`. The model is left unchanged.
@@ -58,7 +59,7 @@ def compile(
         whole = partial(compile, target=device, quantize=quantize, rules=rules, passes=passes)
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
     with paused_garbage_collection():
-        module = import_program(programs, sizes) if programs else _checked_copy(model)
+        module = _imported(programs, sizes, device) if programs else _checked_copy(model)
         require_static(module)
         specialized = specializations(programs, sizes) if programs else {}
         sources = {name: program for name, (program, _) in specialized.items()}
@@ -66,7 +67,8 @@ def compile(
         quantizer = None
         if quantize is not None:
             quantizer = quantizer_for(quantize, calibration, conventions, device, precision or {})
-        run_passes(module, passes_for(device, quantizer, rules, passes))
+        own_rules = rules if isinstance(rules, Sequence) else [rules]
+        run_passes(module, passes_for(device, quantizer, own_rules, passes))
         verify(module)
         return Artifact(device, module, device.emit(module), conventions)
 
@@ -75,6 +77,22 @@ def _programs(model: Any, example_inputs: Any) -> dict[str, Any]:
     if not isinstance(model, Mapping) or not model or not isinstance(example_inputs or {}, Mapping):
         return {"forward": as_program(model, example_inputs)}
     return {name: as_program(m, (example_inputs or {}).get(name)) for name, m in model.items()}
+
+
+def _imported(programs: Mapping[str, Any], sizes: Any, target: Target) -> ModuleOp:
+    """The programs as IR. Where the importer refuses ops, the error has the target's as well."""
+    try:
+        return import_program(programs, sizes)
+    except Unsupported as first:
+        try:
+            run_passes(ProgramImporter(programs, sizes).module, passes_for(target))
+        except Unsupported as later:
+            more = [r for r in later.refusals if not r.op.startswith(refused.name)]
+            if more and target.integers.has_float:
+                raise Unsupported(target.name, [*first.refusals, *more], first.advice) from None
+        except CompileError:
+            pass  # what stands in for the refused ops led it astray
+        raise
 
 
 def _checked_copy(module: ModuleOp) -> ModuleOp:

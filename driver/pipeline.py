@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import RewritePattern
 
+from fxdsl.dialects import nn
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.function import verify
 from fxdsl.dialects.ir import KINDS
@@ -44,7 +45,9 @@ def decompose(module: ModuleOp, target: str | Target = "", ops: str = "") -> Non
         raise unknown_name("op to decompose", name, known)
     kinds = {KINDS[name] for name in names}
     rules = COMPOSITES + DECOMPOSITIONS if kinds else COMPOSITES
-    apply_rules(module, rules, where=lambda op: not kinds or op.kind in kinds)
+    # A mean has a decomposition, for targets without one, but it reads as a primitive.
+    wanted = kinds or COMPOSITES.by_kind.keys() - {nn.mean}
+    apply_rules(module, rules, where=lambda op: op.kind in wanted)
 
 
 @define_pass("lower-for")

@@ -111,6 +111,27 @@ def test_wrong_inputs_are_refused(inputs, message):
         artifact.run(*inputs)
 
 
+def test_nan_is_refused_where_the_input_is_quantized():
+    model, inputs = small_model()
+    artifact = fxdsl.compile(model, inputs, target="tosa", quantize="int8", calibration=[inputs])
+    with pytest.raises(fxdsl.CompileError, match="input 0 has NaN"):
+        artifact.run(inputs[0] * torch.nan)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_error_lists_what_the_importer_and_the_target_refuse(target):
+    class Model(nn.Module):
+        def forward(self, x):
+            values = torch.linalg.svdvals(x)
+            return values.tanh(), x.double().exp()
+
+    with pytest.raises(fxdsl.CompileError) as error:
+        fxdsl.compile(Model(), (torch.randn(3, 3),), target=target)
+    first, second = error.value.refusals
+    assert "svdvals" in first.op and "float64" in second.reason
+    assert (second.location.file, second.location.line) == (__file__, first.location.line + 1)
+
+
 def test_wrong_suffix_leaves_the_file_alone(tmp_path):
     (path := tmp_path / "model.pte").write_text("old")
     with pytest.raises(fxdsl.CompileError, match=r"files for tosa end in \.tosa"):
