@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, current_builder, rebuild
 from fxdsl.dialects.function import all_ops
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, I16, U8, U16, Quantization, finite_range
 from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.engine import apply_rules
@@ -25,7 +25,6 @@ from fxdsl.lowering.rules import RuleSet, require
 STORAGE = RuleSet("choose-storage")
 FUSION = RuleSet("fuse-quantization")
 _LONGEST_EXPANSION = 6
-_COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
 
 
 def _is_dequantized(value: Value) -> bool:
@@ -204,6 +203,7 @@ def store_state_as(ops: list[TensorOp], quantization: Quantization) -> list[Valu
 
 
 def fuse_quantization(module: ModuleOp) -> None:
+    """Folds quantize and dequantize ops into the types of the ops between them."""
     if not any(op.kind.dialect == "quant" for op in all_ops(module)):
         return
     apply_rules(module, STORAGE, merge=False)
@@ -211,14 +211,3 @@ def fuse_quantization(module: ModuleOp) -> None:
     apply_rules(module, rules)
     if _fuse_state(module):
         apply_rules(module, rules)
-
-
-IN_FLOAT = RuleSet("compute-in-float")
-
-
-@IN_FLOAT.rule(*_COMPUTING, quantized=True)
-def compute_in_float(op: TensorOp) -> Value:
-    """What an op on quantized types means: dequantize, compute, quantize."""
-    require(op.is_quantized, "it is in float already")
-    result = rebuild(op, *(quant.dequantize(v) if v.quant else v for v in op.inputs))
-    return quant.quantize(result, out=op.output.type) if op.output.quant else result

@@ -27,7 +27,10 @@ from fxdsl.lowering.quantization.roles import NORMS, ORDERING, PRODUCTS, WEIGHTE
 ENDLESS = 1e9
 """A number of this size stands for infinity, as before a maximum. It saturates."""
 
+_LONGEST_ANGLE = 8.0
+
 _CARRIERS = frozenset({nn.read_state, nn.write_state, nn.cond, nn.while_loop})
+_PERIODIC = frozenset({nn.sin, nn.cos})
 _SUMS = NORMS | {nn.add, nn.sub}
 
 
@@ -42,7 +45,10 @@ class Group:
     is_interface: bool = False
     has_table: bool = False
     is_score: bool = False
-    has_outliers: bool = False
+    counts: bool = False
+    """The values come from integers, such as positions."""
+    stays_wide: bool = False
+    """Even a layer reads them in 16 bits."""
     saturates: bool = False
     observer: RangeObserver | None = None
     low: float = 0.0
@@ -58,8 +64,10 @@ class Group:
         if self.observer is not None:
             histogram = self.observer.histogram()
             low, high = histogram.low, histogram.high
-            if not self.is_score and not self.has_table:
-                low, high = best_range(histogram) if bits == NARROW else with_headroom(histogram)
+            if bits == NARROW and not self.is_score and not self.has_table:
+                low, high = best_range(histogram)
+            elif bits == WIDE and self.low == self.high == 0:  # masks and tables have known ends
+                low, high = with_headroom(histogram)
         return covering(storage, min(low, self.low), max(high, self.high))
 
 
@@ -134,6 +142,8 @@ class Plan:
             elif op.kind not in _CARRIERS:
                 for group in read:
                     group.readers.append(op)
+                if op.kind is nn.cast and written:
+                    written[0].counts = True
                 for group in read + written:
                     group.bits = max(group.bits, scheme.activation_bits)
         for value, group in self.groups.items():
@@ -224,5 +234,8 @@ class Plan:
             return False
         if self.formats.wide_sums and readers <= _SUMS:
             return True
-        group.has_outliers = has_outliers(histogram)
-        return group.has_outliers
+        # Positions and angles need small steps however large they are, as in rotary embeddings.
+        is_absolute = group.counts or readers & _PERIODIC
+        is_long = histogram.high - histogram.low > _LONGEST_ANGLE
+        group.stays_wide = bool(is_absolute and is_long) or has_outliers(histogram)
+        return group.stays_wide

@@ -30,7 +30,9 @@ _FLAT_OUTSIDE = {
     nn.tanh: (-6.0, 6.0),
     nn.erf: (-4.0, 4.0),
 }
-_BUILDS_MASKS = frozenset({nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.minimum, nn.maximum})
+_BUILDS_MASKS = frozenset(
+    {nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.minimum, nn.maximum, nn.log_softmax}
+)
 
 
 class Need(NamedTuple):

@@ -7,13 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.interpreter import Interpreter
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import Array
-from fxdsl.lowering.conversion import refusal_reason
-from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import define_pass
-from fxdsl.lowering.quantization.fusion import FUSION, IN_FLOAT, fuse_quantization
+from fxdsl.lowering.quantization.fusion import FUSION, fuse_quantization
 from fxdsl.lowering.quantization.groups import Plan
 from fxdsl.lowering.quantization.precision import Precision
 from fxdsl.lowering.quantization.ranges import RangeObserver
@@ -21,21 +19,7 @@ from fxdsl.lowering.quantization.retyping import Retyper
 from fxdsl.lowering.quantization.weights import Weights
 from fxdsl.lowering.rules import RuleSet
 
-
-@define_pass("fuse-quantization", FUSION)
-def FUSE_QUANTIZATION(module: ModuleOp) -> None:
-    """Folds quantize and dequantize ops into the types of the ops between them."""
-    fuse_quantization(module)
-
-
-def unfuse_refused(module: ModuleOp, rules: RuleSet) -> None:
-    """Computes in float, between its own roundings, each op that `rules` refuse in integers."""
-
-    def is_refused(op: TensorOp) -> bool:
-        return op.is_quantized and not op.kind.is_view and refusal_reason(rules, op) is not None
-
-    if any(op.is_quantized for op in all_ops(module)):
-        apply_rules(module, DECOMPOSITIONS + IN_FLOAT, merge=False, where=is_refused)
+FUSE_QUANTIZATION = define_pass(FUSION.name, FUSION)(fuse_quantization)
 
 
 def quantize(

@@ -24,9 +24,15 @@ from fxdsl.lowering.quantization.formats import (
     scheme_named,
 )
 from fxdsl.lowering.quantization.roles import WEIGHTED, floats
-from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.rules import RuleSet, rule
 
 FLOAT = "float"
+
+
+@rule(nn.matmul)
+def outer_product_to_mul(a: Value, b: Value) -> Value | None:
+    """A mul takes 16-bit operands in every scheme, which the angles of a rotary embedding need."""
+    return a * b if a.shape[-1] == 1 else None
 
 
 class Precision:
@@ -58,6 +64,7 @@ class Precision:
         def is_lacking(op: TensorOp) -> bool:
             return self.asked(op) is not None and self.of(op) is None
 
+        apply_rules(module, RuleSet.of("outer-products", outer_product_to_mul), merge=False)
         if self.rules is not None:
             apply_rules(module, DECOMPOSITIONS, where=is_lacking)
 

@@ -100,7 +100,7 @@ class Retyper:
             if not value.is_float:
                 operands.append(value)
             elif not value.constant:
-                keeps = op.kind in WEIGHTED and self.plan.groups[value].has_outliers
+                keeps = op.kind in WEIGHTED and self.plan.groups[value].stays_wide
                 is_factor = op.kind in PRODUCTS and index < 3 and not keeps
                 bits = scheme.activation_bits if is_factor else WIDE
                 operands.append(convert(value, self.planned(value, bits)))

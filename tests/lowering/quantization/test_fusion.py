@@ -11,6 +11,7 @@ from tests.cases import CASES, qdq
 from tests.lowering.quantization import pt2e
 from tests.support import (
     assert_interprets,
+    assert_matches,
     assert_on_target,
     export,
     op_counts,

@@ -133,6 +133,17 @@ def test_only_outliers_get_a_tensor_more_bits():
     assert decibels(module, model, samples[0]) > 30
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_rotary_angles_survive_int8(target):
+    def model(positions, x, rates):
+        angles = (rates[None, :, None] @ positions[:, None].float()).transpose(1, 2)
+        return x * angles.cos() + x.flip(-1) * angles.sin()
+
+    model = Call(model, rates=1e-4 ** (torch.arange(16) / 16))
+    inputs = torch.arange(200)[None], torch.randn(1, 200, 16)
+    assert_matches(model(*inputs), compiled(model, [inputs], target).run(*inputs), 30)
+
+
 def test_a_range_drops_a_thin_tail_but_not_a_flat_edge():
     centres = Histogram(-16, 16, np.zeros(2048)).centres
     low, high = best_range(Histogram(-16, 16, np.rint(1e6 * np.exp(-np.abs(centres)))))
