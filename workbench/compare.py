@@ -22,7 +22,7 @@ from fxdsl.workbench.inputs import given_or_seeded
 from fxdsl.workbench.numerics import Unrounded, decibels, numbers, results_of
 
 _LEAST_DECIBELS, _LEAST_QUANTIZED = {BF16: 30.0, F16: 40.0, F32: 70.0}, 15.0
-_ACCUMULATED = 10
+ACCUMULATED = 10
 """How many decibels less an output needs, in which the errors of all layers add up."""
 _BAR_WIDTH = 24
 
@@ -126,7 +126,7 @@ def compare(
 
     pairs = zip(results_of(Unrounded(module), arrays, None), on_target(module))
     outputs = [
-        _layer(f"output {index}", value, decibels(*pair), None, least - _ACCUMULATED)
+        _layer(f"output {index}", value, decibels(*pair), None, least - ACCUMULATED)
         for index, (value, pair) in enumerate(zip(function_named(module).outputs, pairs))
     ]
     with observing(alone=True):

@@ -66,14 +66,16 @@ class Statistics(Observer):
 
     def __init__(self) -> None:
         self.passes: list[PassRecord] = []
-        self._running: list[tuple[PassRecord, float]] = []
+        self._running: list[tuple[PassRecord, ModuleOp, float]] = []
 
     def before_pass(self, name: str, module: ModuleOp) -> None:
-        self.passes.append(record := PassRecord(name, len(self._running), _op_counts(module)))
-        self._running.append((record, time.perf_counter()))
+        # A pass that failed on another module never ended, and encloses nothing.
+        depth = sum(other is module for _, other, _ in self._running)
+        self.passes.append(record := PassRecord(name, depth, _op_counts(module)))
+        self._running.append((record, module, time.perf_counter()))
 
     def after_pass(self, name: str, module: ModuleOp) -> None:
-        record, start = self._running.pop()
+        record, _, start = self._running.pop()
         record.seconds, record.ops_after = time.perf_counter() - start, _op_counts(module)
 
     def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:

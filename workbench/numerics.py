@@ -239,10 +239,16 @@ class _Noisy(Unrounded):
                 for array, value in zip(operands, op.inputs)
             ]
             result = super().compute(op, operands)
-            # Sums cancel, and functions are computed to an absolute accuracy.
+            # Sums cancel, and functions have an absolute accuracy. On an NPU, division is one.
             floor = 1.0 if kind.elementwise else _typical(_magnitudes(result))
-            shaken = self._shaken(result, dtype, 0 if kind in _ARITHMETIC else floor)
-            return self._requantized(op, shaken)
+            is_relative = kind in _ARITHMETIC and (kind is not nn.div or self.precision == F32)
+            shaken = self._shaken(result, dtype, 0 if is_relative else floor)
+            return self._requantized(op, self._overflowed(shaken, type_.dtype))
+
+    def _overflowed(self, array: Array, dtype: DType) -> Array:
+        """What is too large for `dtype` may overflow or not, as a rewrite may spare some of it."""
+        narrow = array.astype(dtype).astype(array.dtype)
+        return np.where(np.isinf(narrow) & (self.random.random(array.shape) < 0.5), narrow, array)
 
     def _narrowed(self, array: Array) -> Array:
         return array.astype(self.precision).astype(array.dtype) if array.dtype in FLOATS else array

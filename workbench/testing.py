@@ -52,7 +52,7 @@ def check_rule(
         database=None,
         deadline=None,
         report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
+        suppress_health_check=(HealthCheck.too_slow, HealthCheck.filter_too_much),
         phases=(Phase.generate, Phase.shrink),
     )
     @given(_variations(bases))

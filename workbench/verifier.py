@@ -54,11 +54,13 @@ class NumericVerifier(Observer):
         self._running: list[tuple[str, _Snapshot | None]] = []
         self._latest: _Snapshot | None = None
         self._arrays: dict[Value, Array] = {}
+        self._patterns: dict[Location, str] = {}
+        """Where xDSL patterns fired. They report too late to be checked one by one."""
 
     def before_pass(self, name: str, module: ModuleOp) -> None:
         if module is not self._module:
             self._module, self._latest, self._inputs = module, None, {}
-        self._latest = self._latest or self._snapshot(module)
+        self._latest, self._patterns = self._snapshot(module), {}
         self._arrays = dict(self._latest.arrays) if self._latest else {}
         self._running.append((name, self._latest))
 
@@ -77,11 +79,14 @@ class NumericVerifier(Observer):
             reference = Reference(before.module, self._inputs[method.name], method.name)
             if mismatch := reference.mismatch(actual):
                 what = f"result {mismatch.result} of @{method.name}"
-                raise NumericMismatch(name, "", what, mismatch, _origin(before, after, mismatch))
+                place = _origin(before, after, mismatch)
+                raise NumericMismatch(name, self._patterns.get(place, ""), what, mismatch, place)
 
     def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
         if not self._running or pass_name(step := self._running[-1][0]) in _LOSSY_PASSES:
             return
+        if not replacement:
+            self._patterns[op.source] = rule
         for old, new in zip(op.outputs, replacement):
             if old.constant is None and (expected := self._compute(old)) is not None:
                 if mismatch := self._compare(old, new, expected):
@@ -117,7 +122,10 @@ class NumericVerifier(Observer):
         return _Snapshot(module.clone(), arrays, results, structure)
 
     def _is_known(self, value: Value) -> bool:
-        return value in self._arrays or value.constant is not None
+        if (array := self._arrays.get(value)) is None:
+            return value.constant is not None
+        # A pass may have given the value another type.
+        return (array.shape, array.dtype) == (value.shape, value.type.storage)
 
     def _array(self, value: Value) -> Array:
         return value.array if value.constant else self._arrays[value]

@@ -136,9 +136,10 @@ def run_together(target, batch):
 
 
 def _can_merge(function):
-    """Merging drops unused inputs, and targets have their own ways with empty tensors."""
+    """Merging drops unused inputs, and targets have their own ways with empty or idle graphs."""
     ports = (*function.inputs, *function.outputs)
-    return all(value.size and value.users for value in ports)
+    has_state = any(op.kind.has_effect for op in function.ops)
+    return function.inputs and all(value.size and value.users for value in ports) and not has_state
 
 
 def check_alone(subject, target):

@@ -246,8 +246,9 @@ def norm(d, x):
         return F.batch_norm(x, mean, variance, parameter(channels), parameter(channels))
 
     def group_norm(channels):
-        groups = d.choice([n for n in range(1, channels + 1) if channels % n == 0])
-        return F.group_norm(x, groups, parameter(channels), parameter(channels), eps)
+        # PyTorch's own kernel cancels badly on a group that hardly varies.
+        groups = d.choice([n for n in range(1, x[0].numel() // 2 + 1) if channels % n == 0])
+        return F.group_norm(x, groups, parameter(channels), parameter(channels), 1e-2)
 
     return d.pick(
         lambda: F.layer_norm(x, last, parameter(*last), parameter(*last), eps),

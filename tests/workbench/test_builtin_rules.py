@@ -10,7 +10,7 @@ import fxdsl.lowering
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE
 from fxdsl.driver.pipeline import core_passes
-from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.lowering.rules import Rule, RuleSet, captures
 from fxdsl.workbench.testing import check_rule
 
 
@@ -28,7 +28,12 @@ def large_repeating_constant(case):
 
 
 RULES = {rule.name: rule for rule in defined_rules()}
-LIKE = {"keep-broadcast-small": large_repeating_constant}
+x, y = captures("x y")
+LIKE = {
+    "keep-broadcast-small": large_repeating_constant,
+    "cancel-reshapes-around-elementwise": nn.reshape(nn.rsqrt(nn.reshape(x) + y)),
+    "unflatten-batch": nn.reshape(x) @ y,
+}
 
 
 @pytest.mark.parametrize("name", RULES)

@@ -2,6 +2,8 @@ import pytest
 
 import fxdsl
 from fxdsl.dialects import nn
+from fxdsl.dialects.text.printer import print_module
+from fxdsl.driver.registry import all_rules
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.rules import captures, require, rule
 from fxdsl.workbench.explain import Explainer
@@ -87,9 +89,6 @@ def test_a_miss_that_a_later_pass_mends_is_forgotten():
 
 
 def test_explaining_changes_no_result_and_repeated_layers_are_told_once(llama):
-    from fxdsl.dialects.text.printer import print_module
-    from fxdsl.driver.registry import all_rules
-
     plain, watched = llama[0].clone(), llama[0].clone()
     fxdsl.run_pipeline(plain, "canonicalize")
     with observing(Explainer(all_rules())):

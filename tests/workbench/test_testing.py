@@ -61,7 +61,8 @@ def only_for_wide_rows(x):
     return x * -1
 
 
-def test_a_rule_that_never_fires_fails_with_its_reasons():
+def test_a_rule_that_never_fires_fails_with_its_reasons(monkeypatch):
+    monkeypatch.setattr("fxdsl.workbench.testing._LONGEST_SEARCH", 0)
     with pytest.raises(AssertionError, match=r"(?s)never fired.*the rows are not 384 wide"):
         check_rule(only_for_wide_rows, lambda case: -case.input((2,), F32))
 

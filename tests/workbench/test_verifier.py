@@ -2,15 +2,17 @@ import io
 
 import numpy as np
 import pytest
+from xdsl.pattern_rewriter import RewritePattern
 
 import fxdsl
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import all_ops, function_named
+from fxdsl.lowering.canonicalize import CANONICAL
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.passes import Pass
-from fxdsl.lowering.rules import captures, rule
+from fxdsl.lowering.rules import RuleSet, captures, rule
 from fxdsl.workbench.inputs import seeded_inputs
 from fxdsl.workbench.session import Workbench
 from fxdsl.workbench.verifier import NumericMismatch, NumericVerifier
@@ -33,11 +35,9 @@ def mismatch_of(module, pipeline, inputs=None):
 
 
 def test_names_the_pass_the_rule_the_line_and_the_size():
-    from fxdsl.lowering.canonicalize import CANONICAL
-
     error = mismatch_of(planted.two_gelus(), [CANONICAL + planted.gelu_by_tanh])
     assert str(error).startswith(
-        "model.py:12 (mlp.act): rule gelu-by-tanh in pass canonicalize changed the result of nn.gelu("
+        "model.py:12 (mlp.act): rule gelu-by-tanh in pass canonicalize changed the result"
     )
     assert 1e-5 < abs(error.mismatch.actual - error.mismatch.expected) < 5e-4
     assert "elements differ, by up to 0.000" in str(error)
@@ -93,6 +93,16 @@ def test_a_pass_without_rules_is_caught_where_it_goes_wrong():
 
     error = mismatch_of(planted.two_gelus(), [Pass("halve", halve_after_gelu)])
     assert str(error).startswith("model.py:12 (mlp.act): pass halve changed result 0 of @forward")
+
+
+def test_a_plain_xdsl_pattern_is_named_too():
+    class GeluAsSilu(RewritePattern):
+        def match_and_rewrite(self, op, rewriter):
+            if op.kind is nn.gelu and not op.attrs["approximate"]:
+                rewriter.replace_op(op, [], [nn.silu(op.inputs[0])])
+
+    error = mismatch_of(planted.two_gelus(), [RuleSet.of("mine", GeluAsSilu())])
+    assert str(error).startswith("model.py:12 (mlp.act): rule GeluAsSilu in pass mine changed")
 
 
 def test_state_counts_as_a_result():

@@ -212,7 +212,8 @@ def _pad(site: "Site") -> None:
     fits = [low + high < size for low, high, size in zip(*amounts, shape)]
     before, after = ([n * fit for n, fit in zip(side, fits)] for side in amounts)
     site.operand(0, [size - low - high for low, high, size in zip(before, after, shape)])
-    site.attr("before", before), site.attr("after", after)
+    site.attr("before", before)
+    site.attr("after", after)
     _other_attributes(site)
 
 
@@ -267,7 +268,8 @@ def _divisor(site: "Site", name: str, size: int) -> int:
 def _group_norm(site: "Site") -> None:
     channels = site.operand(0, site.shape(2)).shape[-1:]
     site.attr("groups", _divisor(site, "groups", math.prod(channels)))
-    site.optional(1, channels), site.optional(2, channels)
+    site.optional(1, channels)
+    site.optional(2, channels)
     _other_attributes(site)
 
 

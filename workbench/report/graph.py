@@ -27,7 +27,7 @@ class Scope:
 
     name: str
     path: str
-    members: "dict[object, TensorOp | Scope]" = field(default_factory=dict)
+    members: "dict[Any, TensorOp | Scope]" = field(default_factory=dict)
 
     def ops(self) -> Iterator[TensorOp]:
         for member in self.members.values():

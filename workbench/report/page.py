@@ -62,10 +62,11 @@ class Recorder(Observer):
             self.comparisons.append(result)
 
     def _record(self, module: ModuleOp) -> None:
-        ops, lines = zip(*self._listing.lines(module)) if functions(module) else ((), ())
-        if module is not self._module or list(lines) != self._latest.lines:
-            line_of = {op: index for index, op in enumerate(ops)}
-            self._latest = _Stage(list(lines), draw(functions(module), line_of))
+        listed = list(self._listing.lines(module))
+        lines = [line for _, line in listed]
+        if module is not self._module or lines != self._latest.lines:
+            line_of = {op: index for index, (op, _) in enumerate(listed) if op is not None}
+            self._latest = _Stage(lines, draw(functions(module), line_of))
         self._module = module
 
     def save(self, path: PathLike, records: Sequence[PassRecord], failure: str) -> None:
