@@ -134,6 +134,8 @@ class Plan:
         for op, scheme in self.schemes.items():
             read = [self.groups[v] for v in op.inputs if v in self.groups]
             written = [self.groups[v] for v in op.outputs if v in self.groups]
+            if op.kind is nn.cast and written and not op.inputs[0].is_float:
+                written[0].counts = True
             if scheme is None:
                 in_float.update(read, written)
             elif picks(op):
@@ -142,8 +144,6 @@ class Plan:
             elif op.kind not in _CARRIERS:
                 for group in read:
                     group.readers.append(op)
-                if op.kind is nn.cast and written:
-                    written[0].counts = True
                 for group in read + written:
                     group.bits = max(group.bits, scheme.activation_bits)
         for value, group in self.groups.items():

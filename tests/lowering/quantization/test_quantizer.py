@@ -182,6 +182,15 @@ def test_a_float_mask_as_an_input(target):
     assert_matches(model(*inputs), compiled(model, [inputs], target).run(*inputs), 28)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_mask_before_a_bare_exponential(target):
+    def model(scores, hide):
+        return scores.masked_fill(hide, -1e4).log_softmax(-1).exp()
+
+    inputs = torch.randn(8, 8), torch.ones(8, 8, dtype=torch.bool).triu(1)
+    assert_matches(model(*inputs), compiled(model, [inputs], target, "a16w8").run(*inputs), 40)
+
+
 def test_a_mask_input_that_calibration_leaves_at_zero():
     def added(scores, mask):
         return (scores + mask).softmax(-1)
