@@ -9,6 +9,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
+from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
@@ -139,6 +140,11 @@ class GraphImporter:
             if (result := entry(args, kwargs, out, step.node)) is not NotImplemented:
                 return result
         is_random = torch.Tag.nondeterministic_seeded in op.tags
+        has_operands = any(isinstance(x, Value) for x in tree_leaves((args, kwargs)))
+        # PyTorch's own kernel makes such data exactly, and its decomposition only nearly.
+        is_data = not (is_random or has_operands)
+        if is_data and (result := run_on_constants(op, args, kwargs)) is not NotImplemented:
+            return result
         failure = CompileError("its result is random" if is_random else _NO_ENTRY)
         try:
             if (result := self._expand(op, args, kwargs, step.autocast)) is not NotImplemented:

@@ -7,6 +7,7 @@ from typing import Any
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import BOOL, FLOATS, HALVES, I32, TensorType, finite_range, tensor
+from fxdsl.frontend.aten.division import divide_down, divide_to_zero, truncate
 from fxdsl.frontend.operands import (
     Operand,
     along,
@@ -86,27 +87,8 @@ def rsub(a: Operand, b: Operand, alpha: float = 1, *, out: TensorType) -> Value:
 
 @imports("div true_divide prims::div")
 def div(a: Operand, b: Operand, *, rounding_mode: str | None = None, out: TensorType) -> Value:
-    formula = {None: nn.div, "trunc": _divide_to_zero, "floor": divide_down}[rounding_mode]
+    formula = {None: nn.div, "trunc": divide_to_zero, "floor": divide_down}[rounding_mode]
     return _in_result(formula, a, b, out)
-
-
-def truncate(x: Value) -> Value:
-    return nn.select(x < 0, nn.ceil(x), nn.floor(x))
-
-
-def _divide_to_zero(a: Value, b: Value) -> Value:
-    return truncate(a / b) if a.is_float else a / b
-
-
-def divide_down(a: Value, b: Value) -> Value:
-    if a.is_float:
-        return nn.floor(a / b)
-    quotient = a / b
-    return quotient - cast(signs_differ(a - quotient * b, b), a.dtype)
-
-
-def signs_differ(rest: Value, divisor: Value) -> Value:
-    return nn.select(divisor < 0, rest > 0, rest < 0)
 
 
 _step("floor_divide", divide_down)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import TensorType
-from fxdsl.frontend.aten.elementwise import Formula, signs_differ, truncate, with_prims
+from fxdsl.frontend.aten.division import fmod, remainder
+from fxdsl.frontend.aten.elementwise import Formula, with_prims
 from fxdsl.frontend.operands import Operand, cast, opmath, result_dtype
 from fxdsl.frontend.table import imports
 
@@ -78,17 +79,6 @@ def _atan2(y: Value, x: Value) -> Value:
     return _copysign(nn.select(_is_negative(x), math.pi - angle, angle), y)
 
 
-def _fmod(a: Value, b: Value) -> Value:
-    if not a.is_float:
-        return a - a / b * b
-    return nn.select(nn.abs(a) < nn.abs(b), a, a - truncate(a / b) * b)
-
-
-def _remainder(a: Value, b: Value) -> Value:
-    rest = _fmod(a, b)
-    return nn.select(signs_differ(rest, b), rest + b, rest)
-
-
 def _unless_nan(extreme: Formula) -> Formula:
     return lambda a, b: nn.select(nn.equal(a, a), nn.select(nn.equal(b, b), extreme(a, b), a), b)
 
@@ -115,7 +105,7 @@ _function("log_sigmoid", lambda x: -nn.softplus(-x))
 _function("sign sgn", lambda x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype))
 _function("signbit", _is_negative)
 _function("copysign", _copysign)
-_function("fmod", _fmod)
-_function("remainder", _remainder)
+_function("fmod", fmod)
+_function("remainder", remainder)
 _function("fmax", _unless_nan(nn.maximum))
 _function("fmin", _unless_nan(nn.minimum))

@@ -11,7 +11,8 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.nn.shapes import inverse, resized
 from fxdsl.dialects.types import BOOL, I32, I64, U8, Array, TensorType
-from fxdsl.frontend.aten.elementwise import add, divide_down
+from fxdsl.frontend.aten.division import divide_down
+from fxdsl.frontend.aten.elementwise import add
 from fxdsl.frontend.operands import (
     Operand,
     Scalar,
