@@ -86,7 +86,8 @@ def QUANTIZE(
     from fxdsl.driver.calling import Convention
 
     conventions = {function.name: Convention.of(function, None) for function in methods(module)}
-    overrides = dict(item.partition("=")[::2] for item in precision.split(",") if item)
+    items = (item.partition("=") for item in precision.split(",") if item)
+    overrides = {pattern: name for pattern, _, name in items}
     device = find_target(target) if target else None
     quantizer_for(scheme, calibration, conventions, device, overrides)(module)
 

@@ -24,6 +24,7 @@ from fxdsl.lowering.rules import RuleSet, require
 
 STORAGE = RuleSet("choose-storage")
 FUSION = RuleSet("fuse-quantization")
+_ARITHMETIC = (nn.add, nn.sub, nn.mul, nn.div)
 _LONGEST_EXPANSION = 6
 
 
@@ -61,7 +62,7 @@ def _bounds(value: Value, depth: int = 0) -> tuple[float, float] | None:
         return None
     if value.kind in (nn.reshape, nn.transpose, nn.avg_pool, nn.mean):
         return _bounds(value.inputs[0], depth + 1)
-    if value.kind not in (nn.add, nn.sub, nn.mul, nn.div):
+    if value.kind not in _ARITHMETIC or value.kind.meaning is None:
         return None
     x, other = value.inputs
     if value.kind.commutative and _stored(x).constant:
@@ -105,7 +106,7 @@ def choose_storage(x: Value) -> Value:
     return quant.dequantize(quant.quantize(x if x.constant else x.inputs[0], quant=usual))
 
 
-@FUSION.rule(nn.add, nn.sub, nn.mul, nn.div)
+@FUSION.rule(*_ARITHMETIC)
 def fold_parameters(op: TensorOp) -> Value | None:
     """Arithmetic on small quantized constants, as on those of a batch norm, is done now."""
     operands = [*map(_stored, op.inputs)]

@@ -11,7 +11,7 @@ from fxdsl.dialects.constants import LARGE, compact
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Quantization
-from fxdsl.lowering.quantization.formats import WIDE, Scheme, covering
+from fxdsl.lowering.quantization.formats import WIDE, Scheme
 from fxdsl.lowering.quantization.fusion import store_state_as
 from fxdsl.lowering.quantization.groups import Group, Plan
 from fxdsl.lowering.quantization.needs import is_mask_constant, operand_need, soften
@@ -26,12 +26,6 @@ def convert(value: Value, quantization: Quantization | None) -> Value:
     if quantization is None:
         return quant.dequantize(value)
     return quant.quantize(value, quant=quantization)
-
-
-def _exponents(masked: Quantization | None) -> Quantization:
-    """The part of a masked range in which exp is not zero. A table over all of it is too coarse."""
-    assert masked is not None
-    return covering(masked.storage, -20, float(masked.dequantize(np.array(masked.highest))))
 
 
 class Retyper:
@@ -105,8 +99,6 @@ class Retyper:
         for index, value in enumerate(op.inputs):
             if not value.is_float:
                 operands.append(value)
-            elif op.kind is nn.exp and value in self.plan.masked:
-                operands.append(convert(value, _exponents(self.planned(value))))
             elif not value.constant:
                 keeps = op.kind in WEIGHTED and self.plan.groups[value].stays_wide
                 is_factor = op.kind in PRODUCTS and index < 3 and not keeps
