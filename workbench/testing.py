@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -77,11 +78,12 @@ def _variations(bases: Sequence[Choices]) -> st.SearchStrategy[Choices]:
 
 @dataclass
 class _Watcher(Observer):
+    wants_reason: bool
     fired: bool = False
     reason: str = ""
 
     def explains(self, rule: str) -> bool:
-        return True
+        return self.wants_reason
 
     def missed(self, rule: str, op: TensorOp, reason: str, place: Location, matched: int) -> None:
         self.reason = reason
@@ -108,11 +110,12 @@ class _Trials:
             if (module := self._module(case)) is None:
                 continue
             with _lines_run(self.rule) as lines:
-                fired = self._apply(case, module, _Unexplained()).fired
+                fired = self._apply(case, module).fired
             promising[frozenset(lines)] = case.choices
             if fired:
-                options = [v for name, v in case.choices.items() if name.endswith(":option")]
-                key = frozenset(lines), case.function.outputs[0].dtype, len(options)
+                # One graph for each way through the rule, dtype and size of pattern.
+                alternatives = sum(name.endswith(":option") for name in case.choices)
+                key = frozenset(lines), case.function.outputs[0].dtype, alternatives
                 firing.setdefault(key, case.choices)
         if not firing:
             raise AssertionError(self._never_fired(promising))
@@ -124,7 +127,7 @@ class _Trials:
         if (module := self._module(case)) is None:
             return False
         before = module.clone()
-        if not self._apply(case, module, _Unexplained()).fired:
+        if not self._apply(case, module).fired:
             return False
         try:
             reference = Reference(before, case.arrays)
@@ -144,9 +147,9 @@ class _Trials:
             return None
         return module
 
-    def _apply(self, case: Case, module: ModuleOp, watcher: _Watcher) -> _Watcher:
-        root = case.function.outputs[0].owner
-        original = lambda: Case(case.choices).module_of(self.build)  # noqa: E731
+    def _apply(self, case: Case, module: ModuleOp, explain: bool = False) -> _Watcher:
+        root, watcher = case.function.outputs[0].owner, _Watcher(explain)
+        original = partial(Case(case.choices).module_of, self.build)
         with observing(watcher), _failure_on(self.rule, original, None):
             apply_rules(module, self.rules, merge=False, where=lambda op: op is root)
         return watcher
@@ -155,15 +158,10 @@ class _Trials:
         reasons = Counter[str]()
         for case in map(Case, promising.values()):
             if module := self._module(case):
-                reasons[self._apply(case, module, _Watcher()).reason] += 1
+                reasons[self._apply(case, module, explain=True).reason] += 1
         told = "".join(f"\n  {reason}" for reason in reasons if reason)
         advice = "Pass a narrower pattern or a builder function as `like`."
         return f"rule {self.rule.name} never fired. {advice}" + (told and f" It missed on:{told}")
-
-
-class _Unexplained(_Watcher):
-    def explains(self, rule: str) -> bool:
-        return False
 
 
 def _mutated(promising: list[Choices], generator: random.Random) -> Choices:

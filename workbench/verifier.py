@@ -153,6 +153,7 @@ class NumericVerifier(Observer):
         inside = self._nearest(old, leaves)
         module, inputs = extract(_ops_behind(old, inside.__contains__) or [], [old])
         reference = Reference(module, [self._arrays[value] for value in inputs])
+        # `want` may stem from before an earlier rewrite, so it alone cannot convict this one.
         return reference.mismatch([got]) and reference.mismatch([got], [want])
 
     def _nearest(self, root: Value, leaves: set[Value]) -> set[Value]:
