@@ -86,11 +86,13 @@ def lower_quantize(x: Value, op: TensorOp) -> Value:
     require_type(op.output, STORED_TYPES)
     shape, scale, zero_point = _in_blocks(x.shape, scheme)
     steps = nn.reshape(nn.cast(x, dtype=F32), shape=shape) * (1 / scale)
-    if zero_point.any() or (scheme.lowest, scheme.highest) != finite_range(scheme.storage):
+    # A cast from floats saturates, but one from i32 wraps.
+    through_i32 = zero_point.any() or scheme.storage in (U8, U16)
+    if through_i32 or (scheme.lowest, scheme.highest) != finite_range(scheme.storage):
         steps = nn.minimum(
             nn.maximum(steps, scheme.lowest - zero_point), scheme.highest - zero_point
         )
-    if zero_point.any() or scheme.storage in (U8, U16):
+    if through_i32:
         steps = convert(steps, I32) + zero_point
     stored = nn.reshape(convert(steps, scheme.storage), shape=x.shape)
     return quant.storage_cast(stored, out=op.output.type)
