@@ -45,9 +45,10 @@ class Isolated:
 
     A crash or an exception in the child is a `CompileError` that names `tool` and ends with what
     the child printed. A `CompileError` that the child raises comes through as it is.
+    A `fresh` child is a new interpreter, which inherits no native state; `create` is then pickled.
     """
 
-    def __init__(self, tool: str, create: Callable[[], Any]) -> None:
+    def __init__(self, tool: str, create: Callable[[], Any], fresh: bool = False) -> None:
         self.tool = tool
         self.output = ""
         """What the child printed during the latest call."""
@@ -58,10 +59,12 @@ class Isolated:
             if (pid := os.fork()) == 0:
                 _forking.release()
                 self._pipe.close()
+                if fresh:
+                    _start_interpreter(far_end, self._log)
                 _serve(far_end, self._log, create)
             far_end.close()
         self._stop = weakref.finalize(self, _stop, os.getpid(), pid, self._pipe, self._log)
-        self._exchange(None)
+        self._exchange(create if fresh else None)
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Calls a method of the object. Arguments and result are pickled."""
@@ -122,6 +125,22 @@ def _serve(pipe: Connection, log: IO[bytes], create: Callable[[], Any]) -> NoRet
             _answer(pipe, getattr(held[0], method), *arguments)
     finally:
         os._exit(0)
+
+
+def _start_interpreter(pipe: Connection, log: IO[bytes]) -> NoReturn:
+    try:
+        for file in (pipe, log):
+            os.set_inheritable(file.fileno(), True)
+        code = f"from {__name__} import _serve_fresh; _serve_fresh({pipe.fileno()}, {log.fileno()})"
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        os.execve(sys.executable, [sys.executable, "-P", "-c", code], environment)
+    finally:
+        os._exit(1)
+
+
+def _serve_fresh(pipe_number: int, log_number: int) -> NoReturn:
+    pipe = Connection(pipe_number)
+    _serve(pipe, os.fdopen(log_number, "wb"), lambda: pipe.recv()())
 
 
 def _answer(pipe: Connection, function: Callable[..., Any], *arguments: Any) -> None:

@@ -3,14 +3,15 @@
 import ctypes
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.targets.isolation import Isolated
 from fxdsl.targets.tables import Table, to_flatbuffer
 
 BACKEND, OPTIONS_KEY = "QnnBackend", "qnn_compile_spec"
@@ -107,6 +108,16 @@ def library_folder() -> Path:
             "or set QNN_SDK_ROOT to Qualcomm's SDK"
         )
     return folder
+
+
+def isolated(tool: str, create: Callable[[], Any]) -> Isolated:
+    """A child process for QNN. If the caller uses QNN too, a fork would keep its SoC, and hang."""
+    library_folder()
+    try:
+        ctypes.CDLL(_LIBRARIES[0], os.RTLD_NOLOAD)
+    except OSError:
+        return Isolated(tool, create)
+    return Isolated(tool, create, fresh=True)
 
 
 def load_libraries() -> None:

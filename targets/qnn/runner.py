@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.types import Array, TensorType, tensor
 from fxdsl.targets.base import Runner
-from fxdsl.targets.isolation import Isolated, run_isolated
 from fxdsl.targets.pte import SCALAR_TYPES, Delegate, Method, write_pte
 from fxdsl.targets.qnn import htp, tensors
 
@@ -40,10 +40,11 @@ class Emulator(Runner):
     """A loaded `.pte`. It lives in a child process, and keeps its state there."""
 
     def __init__(self, program: bytes) -> None:
-        htp.library_folder()
         try:
-            self._child = Isolated("the HTP emulator", lambda: _Program(program))
+            self._child = htp.isolated("the HTP emulator", partial(_Program, program))
         except CompileError as error:
+            if "unknown custom config socModel" in error.message:
+                raise htp.mismatch_error() from None
             advice = next((text for key, text in _ADVICE.items() if key in error.message), None)
             raise CompileError(advice) if advice else error from None
         self._inputs = {
@@ -100,7 +101,8 @@ class _Program:
 def program_for(context: bytes) -> bytes:
     """A `.pte` around a bare context binary, with the graphs' own inputs and outputs."""
     delegate = delegate_for(context, htp.options(htp.SOCS[htp.DEFAULT_SOC]))
-    graphs = run_isolated("QNN's reader of context binaries", _signatures, context, delegate)
+    reading = partial(_signatures, context, delegate.specs[htp.OPTIONS_KEY])
+    graphs = htp.isolated("QNN's reader of context binaries", reading).call("copy")
     return write_pte(
         [
             Method(name, delegate, *([tensor(*port) for port in side] for side in sides))
@@ -109,11 +111,11 @@ def program_for(context: bytes) -> bytes:
     )
 
 
-def _signatures(context: bytes, delegate: Delegate) -> dict[str, Any]:
+def _signatures(context: bytes, options: bytes) -> dict[str, Any]:
     def port(wrapper: Any) -> tuple[Any, ...]:
         return wrapper.GetDims().tolist(), _QNN_DTYPES[wrapper.GetDataType().name]
 
-    manager = htp.load_binding().QnnManager(delegate.specs[htp.OPTIONS_KEY], context)
+    manager = htp.load_binding().QnnManager(options, context)
     if manager.Init().value != 0:
         raise CompileError("this is not a whole context binary that the emulator can load")
     graphs = {}

@@ -61,7 +61,7 @@ def encoding(type_: TensorType) -> tuple[str, dict[str, Any]]:
 
 
 def stored_data(array: Array, encoding_name: str) -> Array:
-    """The binding copies raw memory. Four-bit values have a byte each, its upper half clear."""
+    """The binding reads raw memory. Four-bit values have a byte each, its upper half clear."""
     array = np.ascontiguousarray(array)
     return array & 0x0F if encoding_name.startswith("BW_") else array
 

@@ -15,6 +15,7 @@ from fxdsl.dialects import nn as ops
 from fxdsl.dialects.errors import Unsupported
 from fxdsl.dialects.text.parser import parse_module
 from fxdsl.lowering.rules import RuleSet, rule
+from fxdsl.targets.isolation import run_isolated
 from fxdsl.targets.qnn import htp
 from fxdsl.targets.qnn.dialect import declare_wrapper
 from fxdsl.targets.qnn.target import load, make_target
@@ -168,6 +169,27 @@ def test_compiles_from_threads_for_several_socs_are_independent_and_quiet(capfd)
         assert_matches(program.module()(x), artifact.run(x), 50)
     assert together[0].report()["ddr_bytes"]["read"] >= 64 * 64 * 2
     assert capfd.readouterr() == ("", "")
+
+
+def test_callers_own_use_of_qnn_does_not_interfere():
+    """A fork of such a process would compile for the caller's SoC, and hang in the emulator."""
+    x = R(4, 64)
+    program = export(nn.Linear(64, 64), [x])
+
+    def build():
+        artifact = fxdsl.compile(program, target="qnn:SM8750")
+        return bytes(artifact.binary.serialize(".bin")), artifact.run(x).tolist()
+
+    def build_beside_a_running_model():
+        from executorch.extension.pybindings._portable_lib import _load_program_from_buffer
+
+        data = fxdsl.compile(program, target="qnn:SM8550").binary.serialize(".pte")
+        htp.load_libraries()
+        method = _load_program_from_buffer(data).load_method("forward")
+        method([x])
+        return build()
+
+    assert run_isolated("a user's process", build_beside_a_running_model) == build()
 
 
 def test_refusals_of_htp_come_as_one_error_with_lines():
