@@ -24,6 +24,10 @@ class Interval(NamedTuple):
     def magnitude(self) -> int:
         return max(-self.low, self.high)
 
+    def clamped(self, low: float, high: float) -> "Interval":
+        first, last = (int(min(max(end, low), high)) for end in (self.low, self.high))
+        return Interval(first, last, self.proven)
+
     def within(self, bounds: tuple[float, float]) -> bool:
         return bounds[0] <= self.low and self.high <= bounds[1]
 
@@ -53,9 +57,9 @@ def _unknown(value: Value) -> Interval:
 
 def _wrapped(interval: Interval, value: Value) -> Interval:
     """A narrow type wraps around, as it does in PyTorch; int64 is only kept from growing."""
-    low, high = map(int, bounds := finite_range(value.dtype))
+    bounds = finite_range(value.dtype)
     if value.dtype == I64:
-        return Interval(*(min(max(end, low), high) for end in interval[:2]), interval.proven)
+        return interval.clamped(*bounds)
     return interval if interval.within(bounds) else _unknown(value)
 
 
@@ -93,9 +97,10 @@ _MONOTONE = {
 
 def _result(op: TensorOp, operands: list[Interval]) -> Interval | None:
     kind, attrs = op.kind, op.attrs
-    if kind.is_constant:
-        array = compact(op.output.array)
-        return Interval(int(array.min()), int(array.max())) if array.size else Interval(0, 0)
+    if kind.is_constant or kind is nn.read_state:
+        array = compact(attrs["value"].array)
+        data = Interval(int(array.min()), int(array.max())) if array.size else Interval(0, 0)
+        return data if kind.is_constant else _hull([data, _unknown(op.output)])
     if kind in (nn.argmax, nn.argsort):
         return Interval(0, _count(op.inputs[0].shape[attrs["axis"]]) - 1)
     if kind is nn.pad:
@@ -119,7 +124,7 @@ def _elementwise(op: TensorOp, a: Interval, b: Interval = MODEST) -> Interval | 
         low, high = op.attrs["min"], op.attrs["max"]
         if not a.proven and math.isfinite(high - low) and high - low < MODEST.high:
             return Interval(int(low), int(high))
-        return Interval(*(int(min(max(end, low), high)) for end in a[:2]), a.proven)
+        return a.clamped(low, high)
     if kind in (nn.neg, nn.not_):
         return Interval(-a.high - (kind is nn.not_), -a.low, a.proven)
     if kind is nn.abs:

@@ -4,6 +4,7 @@ The contract: int64 inputs, and the sums and products of inputs, fit in int32.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -161,7 +162,7 @@ def narrow_op(op: TensorOp) -> list[Value]:
     ]
 
 
-def _narrow_attribute(value: object) -> object:
+def _narrow_attribute(value: Any) -> Any:
     if isinstance(value, Constant) and value.dtype == I64:
         return Constant(value.array.astype(I32), value.name)
     return I32 if isinstance(value, np.dtype) and value == I64 else value

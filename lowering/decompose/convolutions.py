@@ -72,7 +72,8 @@ def pad_before_conv(x: Value, before: Shape, after: Shape, op: TensorOp) -> Valu
 @CONVOLUTIONS.rule(nn.conv)
 def integer_conv_to_matmul(x: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
     """All taps become channels, one axis at a time, which leaves a product of matrices."""
-    require(not x.is_float and groups == 1, "it is not one group of integers")
+    is_unusual = not x.is_float or op.inputs[1].constant is None
+    require(is_unusual and groups == 1, "it is not one group of integers or of varying weights")
     operands = x, op.inputs[1]
     for axis in range(1, x.rank - 1):
         operands = _unfolded(op, *operands, axis)

@@ -75,6 +75,12 @@ def test_overflow_is_refused_with_its_line(name):
         narrowed(OVERFLOWING[name], SMALL)
 
 
+def test_state_that_starts_beyond_int32_is_refused():
+    counter = Call(lambda x, total: total.add_(x) * 1, total=torch.full((4,), 2**40))
+    with pytest.raises(fxdsl.CompileError, match=r"1099511627776.*overflows int32"):
+        narrowed(counter, SMALL)
+
+
 def test_float64_that_folds_away_is_no_obstacle():
     def function(x):
         return x.double().float() * torch.arange(4, dtype=torch.float64).exp().float()
