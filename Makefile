@@ -13,7 +13,7 @@ env: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,qnn]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 system:
@@ -34,7 +34,7 @@ test-slow: env system
 # The same tests on the newest release of ExecuTorch and the QNN libraries that go with it.
 test-latest: system
 	$(PYTHON) -m venv $(VENV)-latest
-	$(VENV)-latest/bin/pip install --quiet --editable '.[dev,qnn-latest]'
+	$(VENV)-latest/bin/pip install --quiet --editable '.[suite,qnn-latest]'
 	OMP_NUM_THREADS=1 $(VENV)-latest/bin/pytest --numprocesses 2
 
 lint: env
@@ -47,10 +47,11 @@ docs: env
 	$(BIN)/python -m docs.generate
 
 fuzz: env
-	$(BIN)/python -m tests.fuzz
+	$(BIN)/python -m tests.fuzz --target tosa --graphs 20000
+	$(BIN)/python -m tests.fuzz --target qnn --graphs 2000
 
 coverage: env
-	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.coverage --limit 12 --write docs/coverage.md
 
 bench: env
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib tabulate

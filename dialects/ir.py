@@ -114,7 +114,7 @@ def attrs_key(attrs: Mapping[str, Any]) -> Hashable:
     return tuple([repr(v) if type(v) is float else v for v in attrs.values()]) if attrs else ()
 
 
-class Attrs(Data[Mapping[str, Any]]):
+class Attrs(Data[Any]):
     """All attributes of an op, as plain Python values."""
 
     name = "nn.attrs"
