@@ -109,13 +109,14 @@ class _Trials:
             case = Case(_mutated(list(promising.values()), generator), generator.getrandbits(32))
             if (module := self._module(case)) is None:
                 continue
+            dtypes = frozenset(array.dtype for array in case.arrays)
             with _lines_run(self.rule) as lines:
                 fired = self._apply(case, module).fired
             promising[frozenset(lines)] = case.choices
             if fired:
-                # One graph for each way through the rule, dtype and size of pattern.
+                # One graph for each way through the rule, set of dtypes and size of pattern.
                 alternatives = sum(name.endswith(":option") for name in case.choices)
-                key = frozenset(lines), case.function.outputs[0].dtype, alternatives
+                key = frozenset(lines), dtypes, alternatives
                 firing.setdefault(key, case.choices)
         if not firing:
             raise AssertionError(self._never_fired(promising))

@@ -54,6 +54,7 @@ _GRIDS = (
 _FLOAT_STYLES: tuple[Callable[[Array], Array], ...] = (
     lambda normal: normal,
     lambda normal: np.round(normal * 4) / 2,  # ties and zeros
+    np.round,
     lambda normal: np.abs(normal) + 0.1,
     lambda normal: normal * 0.01,
     lambda normal: normal * 10,
@@ -129,13 +130,15 @@ class Case:
         name, type_ = self._name(name), tensor(shape, dtype, quant)
         salt = self.choose(range(1000), f"{name}:values")
         generator = np.random.default_rng([salt, zlib.crc32(name.encode())])
+        # Operands of one style are the likeliest to tie or cancel.
+        style = self.choose(("all:style", f"{name}:style"), f"{name}:alone")
         if among:
             values = generator.choice(np.array(among), shape, replace=type_.size > len(among))
         elif dtype in FLOATS:
-            values = self.choose(_FLOAT_STYLES, f"{name}:style")(generator.standard_normal(shape))
+            values = self.choose(_FLOAT_STYLES, style)(generator.standard_normal(shape))
         else:
             lowest, highest = finite_range(dtype)
-            reach = self.choose((9, 3, 120, 5000), f"{name}:style")
+            reach = self.choose((9, 3, 120, 5000), style)
             values = generator.integers(
                 max(int(lowest), -reach), min(int(highest), reach) + 1, shape
             )
