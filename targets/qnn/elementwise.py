@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
+
 from fxdsl.dialects import nn, quant
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import (
     BF16,
@@ -23,7 +25,7 @@ from fxdsl.dialects.types import (
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import has_full_range, in_float, native, scalar_like
-from fxdsl.targets.qnn.float16 import LARGEST, float16_bound, largest, saturated
+from fxdsl.targets.qnn.float16 import LARGEST, ends_in, float16_bound, largest, saturated
 from fxdsl.targets.qnn.limits import require_native, require_ranks, require_sizes
 
 ELEMENTWISE = RuleSet("lower-elementwise-to-qnn")
@@ -60,6 +62,10 @@ _DIRECT = {
 # Beyond these magnitudes HTP's float results are nonsense, and the true ones no longer change.
 _DOMAINS = {nn.exp: 80, nn.atan: 1 << 14}
 _LARGEST_EXPONENT = 5  # a power takes the exponential of up to this times the base's logarithm
+_READERS_OF_INTEGERS = {
+    None,
+    *(k for k in KINDS.values() if k.dialect == "nn" and not k.moves_data),
+}
 _FLOATS = (F16, BF16, F32)
 _FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
 
@@ -75,6 +81,17 @@ def compare_integers(a: Value, b: Value, op: TensorOp) -> Value | None:
     """Before a Select, HTP misreads a table of bounds. A difference saturates, so is safe."""
     is_table = a.dtype == I32 and b.constant and b.scalar is None
     return op.kind(a - b, 0) if is_table else None
+
+
+@ELEMENTWISE.rule(nn.add, nn.sub, nn.mul)
+def drop_single_channel(op: TensorOp) -> Value | None:
+    """With one channel, HTP takes the first number of a constant for all of them."""
+    shape = op.output.shape
+    has_table = any(value.constant and value.size > 1 for value in op.inputs)
+    if not (has_table and op.output.is_float and shape[-1] == 1):
+        return None
+    operands = [nn.reshape(value, shape=value.shape[:-1]) for value in op.inputs]
+    return nn.reshape(op.kind(*operands), shape=shape)
 
 
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
@@ -137,6 +154,10 @@ def lower_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
         return nn.minimum(x, max) if max < highest else x
     if (min, max) == (0, math.inf):
         return direct(qnn.Relu, op)
+    if (steps := op.output.quant) is not None:
+        low, high = steps.dequantize(np.array([steps.lowest + 1, steps.highest - 1])).tolist()
+        if min > low or max < high:  # HTP drops the op if either bound reaches the range's end
+            min, max = np.clip([min, max], low, high).tolist()
     return direct(qnn.ReluMinMax, op, min_value=float16_bound(min), max_value=float16_bound(max))
 
 
@@ -168,11 +189,13 @@ def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
     """Most pairs go through int32. QNN's Cast saturates, and to bool it is not `!= 0`."""
     require(x.dtype in (*_FLOATS, BOOL, U8, I8, I16, I32, I64), "HTP cannot read this type")
     require(dtype in (*_FLOATS, BOOL, U8, I8, I32, I64), f"HTP cannot give {DTYPE_NAMES[dtype]}")
-    if I64 in (x.dtype, dtype):
-        require_sizes(op)
-        narrow = _cast(x, I32) if x.dtype == I64 else nn.cast(x, dtype=I32)
-        return _cast(narrow, I64) if dtype == I64 else nn.cast(narrow, dtype=dtype)
-    require_ranks(op)
+    require_sizes(op)  # casts among integers work on flat tensors, so at any rank
+    if x.dtype in (I8, I64):
+        return nn.cast(_cast(x, I32), dtype=dtype)
+    if dtype == I64:
+        return _cast(nn.cast(x, dtype=I32), I64)
+    if (x.dtype, dtype) != (I32, I8):
+        require_ranks(op)
     if dtype == BOOL:
         x = x if x.is_float else _cast(x, I32)
         return qnn.NotEqual(x, 0, out=op.output.type)
@@ -199,10 +222,14 @@ def lower_quantize(x: Value, op: TensorOp) -> Value:
     require_ranks(op)
     require(native(goal), "HTP's activations have 8 or 16 bits")
     kind = qnn.Convert if x.quant else qnn.Quantize
+    low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
+    if x.quant is None and not ends_in(op, _READERS_OF_INTEGERS, {quant.quantize}):
+        x = nn.clamp(x, min=low, max=high)  # HTP drops a Quantize that only a Dequantize reads
+        if goal.storage.itemsize == 1:
+            x = nn.round(x / float(goal.scale)) * float(goal.scale)
     if has_full_range(goal):
         return kind(x, out=type_)
     whole = kind(x, out=type_.with_quant(native(goal)))
-    low, high = (float((end - goal.zero_point) * goal.scale) for end in (goal.lowest, goal.highest))
     return qnn.Convert(
         qnn.ReluMinMax(whole, min_value=low, max_value=high, out=whole.type), out=type_
     )

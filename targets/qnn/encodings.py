@@ -23,6 +23,7 @@ ENCODINGS = RuleSet("fit-encodings")
 _UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
 _COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
 _SHARING = PICKING | {nn.scatter_elements}
+_ONLY_IN_FLOAT = (nn.cast, nn.log)  # HTP's integer logarithm may be zero throughout
 _FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
 (x,) = captures("x")
 
@@ -123,7 +124,9 @@ def fit_encodings(op: TensorOp) -> Value | None:
 
 def _runs_on_integers(op: TensorOp) -> bool:
     varying = [value for value in floats((*op.inputs, op.output)) if not value.constant]
-    if op.kind is nn.cast or not all(value.quant and native(value.quant) for value in varying):
+    if op.kind in _ONLY_IN_FLOAT or not all(
+        value.quant and native(value.quant) for value in varying
+    ):
         return False
     if op.kind in WEIGHTED:
         return _weight_encoding(op) is not None
@@ -158,7 +161,10 @@ def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:
         data = floats(op.inputs)
         source = data[0].quant if len(data) == 1 and op.kind is not nn.pad else None
         return (source and native(source)) or native(op.output.quant)
-    return native(op.output.quant, storage)
+    result = native(op.output.quant, storage)
+    if op.kind is nn.softmax and result and result.zero_point:  # which HTP would ignore
+        return Quantization.of(result.storage, result.scale)
+    return result
 
 
 def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | None) -> Value:

@@ -5,6 +5,7 @@ enough for a mask, but no result to hand back.
 """
 
 import math
+from collections.abc import Collection
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -60,7 +61,7 @@ def is_huge(value: Value) -> bool:
     return size > LARGEST or not is_finite
 
 
-def _ends_in(op: TensorOp, ends: set[OpKind], through: set[OpKind]) -> bool:
+def ends_in(op: TensorOp, ends: Collection[OpKind | None], through: set[OpKind]) -> bool:
     """Whether all that `op` makes reaches `ends`, by moves and by ops of the kinds `through`."""
     pending, seen = [op], {op}
     while pending:
@@ -76,7 +77,7 @@ def _ends_in(op: TensorOp, ends: set[OpKind], through: set[OpKind]) -> bool:
 
 def is_mask(op: TensorOp) -> bool:
     """Whether the size of a huge number that `op` brings in is lost before any output."""
-    return _ends_in(op, _SATURATING, _MASKING)
+    return ends_in(op, _SATURATING, _MASKING)
 
 
 def _factor(op: TensorOp) -> tuple[Value, float] | None:
@@ -143,7 +144,7 @@ def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
     """
     if x.dtype != I32 or not rates.constant or not op.output.is_float:
         return None
-    if largest(rates) < 2 * math.tau / _STEPS or not _ends_in(op, {nn.sin, nn.cos}, set()):
+    if largest(rates) < 2 * math.tau / _STEPS or not ends_in(op, {nn.sin, nn.cos}, set()):
         return None
     turns, high = rates.array.astype(F64) / math.tau, x / _DIGIT
 

@@ -72,6 +72,7 @@ def _keeps_order(op: object) -> TypeGuard[TensorOp]:
 def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """FullyConnected gives rows. Where HTP's is wrong, as for blocks, it is a 1x1 convolution."""
     require(weight.constant and (bias is None or bias.constant), "its parameters are not constant")
+    require(x.shape[-1] > 1 or x.quant, "HTP's compiler may fail on a single input")
     require_sizes(op)
     rows = math.prod(x.shape[:-1])
     if has_blocks(weight.type) or _looks_like_an_image(x, op):
@@ -80,7 +81,8 @@ def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> V
         window = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}
         result = nn.conv(x, weight, bias, quant=op.output.quant, **window)
         return nn.reshape(result, shape=op.output.shape)
-    if not 2 <= x.rank <= 4 or (x.kind is nn.reshape and rows in x.shape[-2:-1]):
+    was_rows = x.kind is nn.reshape and (rows, x.shape[-1]) in (x.shape[-2:], x.inputs[0].shape)
+    if was_rows or not 2 <= x.rank <= 4:
         x = nn.reshape(x, shape=(rows, x.shape[-1]))
     out = op.output.type.with_shape((rows, weight.shape[0]))
     result = qnn.FullyConnected(x, weight, as_bias(bias, x, weight), out=out)
@@ -98,6 +100,8 @@ def _unswapped(x: Value) -> tuple[Value, bool]:
 def lower_matmul(a: Value, b: Value, op: TensorOp) -> Value:
     """One MatMul. Its flags are always given, because the validator may crash without them."""
     require_native(qnn.MatMul, op)
+    if a.shape[-1] == 1:  # on which HTP's compiler may fail
+        return nn.mul(a, b, out=op.output.type)
     (a, first), (b, second) = _unswapped(a), _unswapped(b)
     return qnn.MatMul(a, b, transpose_in0=first, transpose_in1=second, out=op.output.type)
 
@@ -157,6 +161,8 @@ def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: Ten
     window = {**_window(op), "dilation": dilations, "out": op.output.type}
     is_inside = map(operator.lt, op.attrs["before"] + op.attrs["after"], reach_of(op) * 2)
     require(all(is_inside), "HTP is wrong for padding as wide as the kernel")
+    is_plain = max(strides + dilations) == 1 or (groups > 1 and dilations == (1, 1))
+    require(weight.constant or is_plain, "HTP is wrong for such steps of a weight that varies")
     require_native(qnn.Conv2d, op)
     if groups == x.shape[-1] > 1:
         longest = 3 if dilations == (1, 1) else 1

@@ -8,7 +8,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import I32, Shape, without_ones
+from fxdsl.dialects.types import BOOL, F16, I8, I32, U8, Shape, tensor, without_ones
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -33,8 +33,11 @@ def lower_held_data(op: TensorOp) -> tuple[Value, ...]:
 @MOVEMENT.rule(nn.reshape, quantized=True)
 def lower_reshape(x: Value, op: TensorOp) -> Value:
     """A Reshape of any rank: the emitter writes a tensor of too high a rank as a flat one."""
-    require(x.is_float or x.dtype.itemsize == 1 or x.dtype == I32, "HTP cannot move this type")
+    require(x.is_float or x.dtype in (BOOL, I8, U8, I32), "HTP cannot move this type")
     require_sizes(op)
+    if x.dtype == I8:  # which HTP's Reshape shifts by 128
+        wide = nn.reshape(qnn.Cast(x, out=tensor(x.shape, I32)), shape=op.output.shape)
+        return qnn.Cast(wide, out=op.output.type)
     return qnn.Reshape(x, out=op.output.type)
 
 
@@ -99,13 +102,17 @@ def lower_slice(x: Value, axis: int, start: int, stop: int, step: int, op: Tenso
 def lower_concat(axis: int, op: TensorOp) -> Value:
     """One Concat. It also serves for padding, because HTP's Pad may leave garbage in its place.
 
-    HTP itself makes a Pad of integers that end in one number, so that number is put in again.
+    HTP itself makes a Pad of a part that is one number, so where that fails it is put in again.
     """
-    result, last = direct(qnn.Concat, op, axis=axis), op.inputs[-1]
-    if result.is_float or axis < result.rank - 1 or last.scalar is None:
-        return result
-    is_kept = np.arange(result.shape[-1]) < result.shape[-1] - last.shape[-1]
-    return nn.select(nn.const(is_kept), result, nn.const(last.scalar, last.dtype))
+    result, end = direct(qnn.Concat, op, axis=axis), 0
+    places = np.arange(result.shape[axis]).reshape(-1, *[1] * (result.rank - axis - 1))
+    for part in op.inputs:
+        start, end = end, end + part.shape[axis]
+        ends_integers = not result.is_float and axis == result.rank - 1 and end == places.size
+        if part.scalar is not None and (ends_integers or (part.scalar and part.dtype == F16)):
+            fill = nn.const(part.scalar, part.dtype)
+            result = nn.select(nn.const((places < start) | (places >= end)), result, fill)
+    return result
 
 
 def _as_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:

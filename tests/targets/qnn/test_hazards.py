@@ -91,6 +91,16 @@ HAZARDS = {
         lambda x, n: (F.pad(x, [1] * 8, value=1), F.pad(x, (0, 2)), F.pad(n, (0, 3), value=5)),
         R(3, 3, 5, 5), torch.randint(9, (3, 3, 5, 5)),
     ),
+    "float16 padding": (lambda x: F.pad(x, (1, 2, 1, 1), value=1), R(2, 13).half()),
+    "int8 reshaped": (lambda n: n.view(3, 2, 1, 2, 2).float(), torch.arange(-12, 12).char()),
+    "one channel": (
+        lambda x: ((x + torch.tensor([[[1.0]], [[3]]])) * 2.7, x @ torch.arange(6.0)[None]),
+        R(1, 2, 10, 1),
+    ),
+    "weights that vary": (
+        lambda x, w: (F.conv1d(x, w, None, 3, 1), F.conv1d(x, w, None, 1, 1, 2)),
+        R(1, 1, 3), R(3, 1, 3),
+    ),
     "a choice by a table of integers": (
         lambda n, x: torch.where(n == torch.arange(4).view(4, 1, 1), x, 0),
         torch.randint(4, (1, 32, 1)), R(4, 32, 128),

@@ -76,6 +76,15 @@ def per_channel(weight, scales, zero_points):
 WEIGHT = {"w": int8_weight(4, 8), "s": torch.rand(4) / 100 + 0.01, "z": torch.tensor([3, 0, -9, 1])}
 GRAPHS = {
     "narrow limits": (lambda x: rounded(qdq(x, 0.02) * 2, 0.1, 2, -8, 7, torch.int8), R(4, 8)),
+    "a bare pair": (lambda x: qdq(x + 1, 0.05, -128).abs(), R(4, 8)),
+    "softmax with a zero point": (lambda x: qdq(qdq(x, 0.03).softmax(1), 1 / 127), R(4, 4)),
+    "a clamp beyond the range": (
+        Call(
+            lambda x, w: qdq(F.conv2d(qdq(x, 0.03), dequant(w, 0.004)).clamp(0, 6), 0.03),
+            w=int8_weight(4, 3, 3, 3),
+        ),
+        R(1, 3, 6, 6),
+    ),
     "mixed widths": (
         lambda x: qdq(qdq(x, 0.03, 5) + rounded(x * x, 3e-4, 0, -32767, 32767, torch.int16), 0.1),
         R(4, 8),
