@@ -46,7 +46,7 @@ def slow(*values):
     [
         ("xnnpack", {"is_per_channel": True}),
         ("arm", {"is_per_channel": False}),
-        ("qualcomm", {"scheme": "use_16a4w"}),
+        slow("qualcomm", {"scheme": "use_16a4w"}),
         slow("xnnpack", {"is_qat": True}),
         slow("arm", {"is_per_channel": True}),
         slow("arm", {"is_qat": True}),
