@@ -1,7 +1,7 @@
 """Drives PyTorch's own samples of the Core ATen ops through the targets.
 
     python -m benchmarks.coverage --ops 'conv|pool' --limit 3     # a few samples of some ops
-    python -m benchmarks.coverage --write docs/coverage.md        # all of them, and the table
+    python -m benchmarks.coverage --limit 6 --write docs/coverage.md    # the published tables
 
 Verdicts are appended to the --results file, so a sweep goes on where it stopped.
 """
