@@ -6,10 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from unittest import mock
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+# The import would otherwise freeze torch's backend flags for the rest of the process.
+with mock.patch("torch.backends.disable_global_flags"):
+    from torch.testing._internal.common_methods_invocations import op_db
 
 OP_INFOS = {info.full_name: info for info in op_db}
 

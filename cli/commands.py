@@ -67,12 +67,12 @@ def reduce(arguments: Arguments) -> None:
     from fxdsl.workbench.reduce import reduce
 
     check_output(arguments.output, [".mlir"])
-    load_plugins(arguments)
+    rules = load_plugins(arguments)
     if arguments.passes is not None:
         resolve(arguments.passes)  # a misspelt pass is not the failure to keep
         fails = failures.pipeline_fails(arguments.passes)
     elif arguments.target is not None:
-        fails = failures.target_fails(find_target(arguments.target).name)
+        fails = failures.target_fails(find_target(arguments.target).name, rules=rules)
     else:
         fails = failures.command_fails(arguments.test)
     with opened_model(arguments) as model:

@@ -30,6 +30,8 @@ def _near_zero(x: Value, series: Sequence[float], elsewhere: Value) -> Value:
 
 
 def _log1p(x: Value) -> Value:
+    if x.kind is nn.exp:  # as PyTorch decomposes softplus, which the series would hide
+        return nn.softplus(x.inputs[0])
     return _near_zero(x, [(-1) ** n / (n + 1) for n in range(1, 7)], nn.log(x + 1))
 
 

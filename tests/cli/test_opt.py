@@ -166,7 +166,7 @@ def test_a_closed_pipe_ends_quietly(stored_sample):
 
 
 def test_an_interrupt_is_one_message(run):
-    Path("rules.py").write_text(RULE.format("import signal; signal.raise_signal(signal.SIGINT)"))
+    Path("rules.py").write_text(RULE.format("raise KeyboardInterrupt"))
     Path("out.mlir").write_text("before")
     outcome = run("fxdsl-opt --load rules.py -p mine -o out.mlir", stdin=GOOD)
     assert (outcome.status, outcome.err) == (130, "error: interrupted\n")

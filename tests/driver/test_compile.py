@@ -133,7 +133,7 @@ def test_one_error_lists_what_the_importer_and_the_target_refuse(target):
 
 
 def test_wrong_suffix_leaves_the_file_alone(tmp_path):
-    (path := tmp_path / "model.pte").write_text("old")
+    (path := tmp_path / "model.bin").write_text("old")
     with pytest.raises(fxdsl.CompileError, match=r"files for tosa end in \.tosa"):
         fxdsl.compile(*small_model(), target="tosa").save(path)
     assert path.read_text() == "old"

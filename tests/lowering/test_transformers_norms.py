@@ -67,7 +67,7 @@ def assert_fuses(name, dtype, form):
     decibels = {torch.float32: 90, torch.float16: 55, torch.bfloat16: 38}[dtype]
     norm, inputs = build(name, dtype)
     counts = op_counts(canonical(norm, inputs, form, decibels))
-    if tree_leaves(norm(*inputs))[0].shape != inputs[0].shape:
+    if tree_leaves(norm(*inputs))[0].shape[-1] == 1:
         # It gives only the factor, which its caller applies to another tensor: no norm to fuse.
         assert not any(counts[name] for name in NORMS), counts
         return

@@ -104,6 +104,7 @@ def test_large_weights_are_rounded_on_demand_and_tied_ones_once():
     ids=["linear", "conv"],
 )
 def test_error_feedback_beats_rounding_to_nearest_on_unseen_inputs(layer):
+    layer.reset_parameters()  # from this test's seed
     mixing = torch.randn(8, 96)
     rows = [torch.randn(1, 8, 8, 8) @ mixing + 0.1 * torch.randn(96) for _ in range(5)]
     *samples, unseen = [(x if isinstance(layer, nn.Linear) else x.movedim(-1, 1),) for x in rows]
