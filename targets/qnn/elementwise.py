@@ -94,6 +94,18 @@ def drop_single_channel(op: TensorOp) -> Value | None:
     return nn.reshape(op.kind(*operands), shape=shape)
 
 
+@ELEMENTWISE.rule(nn.mul)
+def scale_before_table(a: Value, b: Value) -> Value | None:
+    """(x + table) * number as x * number + a new table, because HTP merges the first wrongly."""
+    total, number = (b, a) if a.constant else (a, b)
+    if total.kind not in (qnn.Add, qnn.Subtract) or not total.is_float or number.scalar is None:
+        return None
+    if not any(v.constant and v.size > math.prod(v.shape[-1:]) for v in total.inputs):
+        return None
+    terms = [(nn.const(v.constant) if v.constant else v) * number for v in total.inputs]
+    return terms[0] + terms[1] if total.kind is qnn.Add else terms[0] - terms[1]
+
+
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
 def lower_elementwise(op: TensorOp) -> Value:
     """The ops that QNN has as they are."""

@@ -128,6 +128,8 @@ def _runs_on_integers(op: TensorOp) -> bool:
         value.quant and native(value.quant) for value in varying
     ):
         return False
+    if op.kind is nn.clamp and any(value.type.storage.itemsize == 2 for value in varying):
+        return (op.attrs["min"], op.attrs["max"]) == (0, np.inf)  # HTP may drop any other
     if op.kind in WEIGHTED:
         return _weight_encoding(op) is not None
     return op.kind in PICKING or not any(map(is_huge, op.inputs))

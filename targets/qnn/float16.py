@@ -156,6 +156,16 @@ def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
     return nn.cast(steps, dtype=op.output.dtype) * (math.tau / _STEPS)
 
 
+@FLOAT16.rule(nn.clamp)
+def clamp_to_one_number(op: TensorOp) -> Value | None:
+    """HTP merges two clamps, and cannot run the result if its bounds meet."""
+    inner = op.inputs[0].attrs if op.inputs[0].kind is nn.clamp else op.attrs
+    low, high = np.clip([inner["min"], inner["max"]], op.attrs["min"], op.attrs["max"])
+    return (
+        nn.broadcast(nn.const(low, op.output.dtype), shape=op.output.shape) if low == high else None
+    )
+
+
 def float16_bound(bound: float) -> float:
     """A clamp's bound as HTP can take it: finite, and zero only if it was."""
     if abs(bound) > LARGEST:

@@ -10,14 +10,14 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import BOOL, I32, Shape, tensor, without_ones
+from fxdsl.dialects.types import BOOL, I32, I64, Shape, tensor, without_ones
 from fxdsl.lowering.decompose.windows import reach_of
 from fxdsl.lowering.rules import RuleSet, require, rule
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
 from fxdsl.targets.qnn.encodings import as_beta, as_bias, as_gamma
 from fxdsl.targets.qnn.limits import require_native, require_sizes
-from fxdsl.targets.qnn.tensors import has_blocks
+from fxdsl.targets.qnn.tensors import dimensions, has_blocks
 
 LAYERS = RuleSet("lower-layers-to-qnn")
 
@@ -39,7 +39,7 @@ def _on_rows(op: TensorOp) -> Value:
 @rule(*_NORMS, *(kind for kind in KINDS.values() if kind.elementwise), quantized=True)
 def stay_on_rows(op: TensorOp) -> Value | None:
     """Moves the reshape after a FullyConnected down, until the next one makes it needless."""
-    if len(shape := op.output.shape) < 3:
+    if len(shape := op.output.shape) < 3 or op.output.dtype == I64:
         return None
     rows = math.prod(shape[:-1]), shape[-1]
     sources = [v.inputs[0].shape for v in op.inputs if v.kind is nn.reshape and v.shape == shape]
@@ -57,11 +57,8 @@ def _looks_like_an_image(x: Value, op: TensorOp) -> bool:
     for _ in range(2):
         results += [u.output for v in results for u in v.users if _keeps_order(u)]
     channels = x.shape[-1:], op.output.shape[-1:]
-    return any(
-        padded_to(source.shape, 4)[-3:-1] == padded_to(result.shape, 4)[-3:-1]
-        and (source.shape[-1:], result.shape[-1:]) != channels
-        for result in results
-    )
+    before, *afters = (padded_to(dimensions(value.type), 4) for value in (source, *results))
+    return any(a[1:3] == before[1:3] and (before[3:], a[3:]) != channels for a in afters)
 
 
 def _keeps_order(op: object) -> TypeGuard[TensorOp]:
@@ -161,8 +158,8 @@ def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: Ten
     window = {**_window(op), "dilation": dilations, "out": op.output.type}
     is_inside = map(operator.lt, op.attrs["before"] + op.attrs["after"], reach_of(op) * 2)
     require(all(is_inside), "HTP is wrong for padding as wide as the kernel")
-    is_plain = max(strides + dilations) == 1 or (groups > 1 and dilations == (1, 1))
-    require(weight.constant or is_plain, "HTP is wrong for such steps of a weight that varies")
+    is_plain = groups == x.shape[-1] > 1 and dilations == (1, 1)
+    require(weight.constant or is_plain, "HTP is wrong for a weight that varies")
     require_native(qnn.Conv2d, op)
     if groups == x.shape[-1] > 1:
         longest = 3 if dilations == (1, 1) else 1

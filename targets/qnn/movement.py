@@ -8,7 +8,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import BOOL, F16, I8, I32, U8, Shape, tensor, without_ones
+from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape, tensor, without_ones
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -109,7 +109,7 @@ def lower_concat(axis: int, op: TensorOp) -> Value:
     for part in op.inputs:
         start, end = end, end + part.shape[axis]
         ends_integers = not result.is_float and axis == result.rank - 1 and end == places.size
-        if part.scalar is not None and (ends_integers or (part.scalar and part.dtype == F16)):
+        if part.scalar is not None and (ends_integers or (part.scalar and part.is_float)):
             fill = nn.const(part.scalar, part.dtype)
             result = nn.select(nn.const((places < start) | (places >= end)), result, fill)
     return result
