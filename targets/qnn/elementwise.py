@@ -106,6 +106,19 @@ def scale_before_table(a: Value, b: Value) -> Value | None:
     return terms[0] + terms[1] if total.kind is qnn.Add else terms[0] - terms[1]
 
 
+@ELEMENTWISE.rule(nn.add, nn.sub, nn.mul, nn.div)
+def samples_as_rows(op: TensorOp) -> Value | None:
+    """With one number per image of a batch, HTP may use the first one for all."""
+    shape = op.output.shape
+    if len(shape) != 4 or shape[0] == 1 or not op.output.is_float or not op.output.size:
+        return None
+    shapes = {value.shape for value in op.inputs}
+    if (shape[0], 1, 1, 1) not in shapes or not shapes <= {(shape[0], 1, 1, 1), shape}:
+        return None
+    rows = [nn.reshape(value, shape=(shape[0], value.size // shape[0])) for value in op.inputs]
+    return nn.reshape(op.kind(*rows), shape=shape)
+
+
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
 def lower_elementwise(op: TensorOp) -> Value:
     """The ops that QNN has as they are."""

@@ -156,14 +156,15 @@ def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
     return nn.cast(steps, dtype=op.output.dtype) * (math.tau / _STEPS)
 
 
-@FLOAT16.rule(nn.clamp)
-def clamp_to_one_number(op: TensorOp) -> Value | None:
+@FLOAT16.rule(nn.clamp, quantized=True)
+def clamp_to_one_number(x: Value, op: TensorOp) -> Value | None:
     """HTP merges two clamps, and cannot run the result if its bounds meet."""
-    inner = op.inputs[0].attrs if op.inputs[0].kind is nn.clamp else op.attrs
+    inner = x.attrs if x.kind is nn.clamp else op.attrs
     low, high = np.clip([inner["min"], inner["max"]], op.attrs["min"], op.attrs["max"])
-    return (
-        nn.broadcast(nn.const(low, op.output.dtype), shape=op.output.shape) if low == high else None
-    )
+    if low != high:
+        return None
+    filled = nn.const(np.broadcast_to(np.array(low, x.dtype), x.shape))
+    return quant.quantize(filled, out=op.output.type) if op.output.quant else filled
 
 
 def float16_bound(bound: float) -> float:
