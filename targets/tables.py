@@ -4,6 +4,7 @@ from typing import Any
 
 import flatbuffers
 import numpy as np
+from flatbuffers import number_types
 
 Table = dict[int, Any]
 """Fields by their position in the schema, where a union takes two: its type, then its value.
@@ -13,7 +14,7 @@ A field is a NumPy scalar, a NumPy vector, a string, a table or a list of tables
 
 _NUMBER_TYPES = {
     np.dtype(flags.name): flags
-    for flags in vars(flatbuffers.number_types).values()
+    for flags in vars(number_types).values()
     if getattr(flags, "name", None) in np.sctypeDict
 }
 

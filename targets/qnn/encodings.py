@@ -14,7 +14,7 @@ from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.quantization.formats import covering
 from fxdsl.lowering.quantization.roles import NORMS, PICKING, WEIGHTED, floats
 from fxdsl.lowering.quantization.weights import quantize_constant, real_array
-from fxdsl.lowering.rules import RuleSet, captures, named, shared
+from fxdsl.lowering.rules import Replacement, RuleSet, captures, named, shared
 from fxdsl.targets.qnn.float16 import is_huge
 from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
 
@@ -106,7 +106,7 @@ def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value | None:
 
 
 @ENCODINGS.rule(*_COMPUTING, quantized=True)
-def fit_encodings(op: TensorOp) -> Value | None:
+def fit_encodings(op: TensorOp) -> Replacement:
     """Converts operands and result to what HTP's op takes, or else computes it in float."""
     if not op.is_quantized or all(value.constant for value in op.inputs):
         return None

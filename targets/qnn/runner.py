@@ -105,8 +105,8 @@ def program_for(context: bytes) -> bytes:
     graphs = htp.isolated("QNN's reader of context binaries", reading).call("copy")
     return write_pte(
         [
-            Method(name, delegate, *([tensor(*port) for port in side] for side in sides))
-            for name, sides in graphs.items()
+            Method(name, delegate, [tensor(*p) for p in inputs], [tensor(*p) for p in outputs])
+            for name, (inputs, outputs) in graphs.items()
         ]
     )
 
