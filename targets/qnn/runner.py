@@ -4,6 +4,8 @@ import hashlib
 import struct
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -68,16 +70,20 @@ class Emulator(Runner):
         return name or next(iter(self._inputs))
 
 
+def load_runtime() -> ModuleType:
+    """The native module behind `executorch.runtime`, which itself takes seconds to import."""
+    htp.load_libraries()
+    import_module("torch")  # the runtime links to it
+    try:
+        return import_module("executorch.extension.pybindings._portable_lib")
+    except ImportError:  # newer releases have moved it
+        return import_module("executorch.extension.pybindings.portable_lib")
+
+
 class _Program:
     def __init__(self, data: bytes) -> None:
-        htp.load_libraries()
-        import torch  # noqa: F401  (the runtime links to it)
-
-        # `executorch.runtime` wraps this module, and takes seconds to import.
-        from executorch.extension.pybindings import _portable_lib as runtime
-
         self.data = data
-        self.program = runtime._load_program_from_buffer(data)
+        self.program = load_runtime()._load_program_from_buffer(data)
         names = map(self.program.get_method_name, range(self.program.num_methods()))
         # Loading a method sets its state to the initial values, so all load before any runs.
         self.methods = {name: self.program.load_method(name) for name in names}

@@ -18,6 +18,7 @@ from fxdsl.lowering.rules import RuleSet, rule
 from fxdsl.targets.isolation import run_isolated
 from fxdsl.targets.qnn import htp
 from fxdsl.targets.qnn.dialect import declare_wrapper
+from fxdsl.targets.qnn.runner import load_runtime
 from fxdsl.targets.qnn.target import load, make_target
 from tests.support import Call, assert_matches, assert_on_target, eager, export
 
@@ -115,11 +116,9 @@ def test_methods_share_weights_and_state():
 
 _STOCK_RUNTIME = """
 import sys, torch
-from executorch.extension.pybindings._portable_lib import _load_program
-from fxdsl.targets.qnn.htp import load_libraries
+from fxdsl.targets.qnn.runner import load_runtime
 
-load_libraries()
-programs = [_load_program(path) for path in sys.argv[1:]]
+programs = [load_runtime()._load_program(path) for path in sys.argv[1:]]
 methods = [program.load_method("forward") for program in programs]
 print([round(method([torch.ones(1)])[0].item()) for method in methods])
 """
@@ -181,11 +180,8 @@ def test_callers_own_use_of_qnn_does_not_interfere():
         return bytes(artifact.binary.serialize(".bin")), artifact.run(x).tolist()
 
     def build_beside_a_running_model():
-        from executorch.extension.pybindings._portable_lib import _load_program_from_buffer
-
         data = fxdsl.compile(program, target="qnn:SM8550").binary.serialize(".pte")
-        htp.load_libraries()
-        method = _load_program_from_buffer(data).load_method("forward")
+        method = load_runtime()._load_program_from_buffer(data).load_method("forward")
         method([x])
         return build()
 
