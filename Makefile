@@ -51,7 +51,7 @@ fuzz: env
 	$(BIN)/python -m tests.fuzz --target qnn --graphs 2000
 
 coverage: env
-	$(BIN)/python -m benchmarks.coverage --limit 12 --write docs/coverage.md
+	$(BIN)/python -m benchmarks.coverage --limit 6 --write docs/coverage.md
 
 bench: env
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib tabulate

@@ -20,7 +20,7 @@ from benchmarks.zoo import ZOO
 
 CORES = 2
 RESULTS = Path("build/bench.json")
-# The peers need a quarter of an hour and more to quantize it.
+# The Arm peer takes minutes over it even in float.
 _FLOAT_ONLY = "smollm_135m"
 
 JOBS = [

@@ -4,7 +4,7 @@ import math
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to
 from fxdsl.dialects.types import Shape, without_ones
 from fxdsl.lowering.cleanup import CLEANUP
@@ -13,7 +13,6 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.lowering.views import keeps_order, require_movable
 
 SINKING = RuleSet("sink-transposes", "Moves transposes below the ops that work in any layout.")
-_ELEMENTWISE = [kind for kind in KINDS.values() if kind.elementwise]
 
 
 def _is_free_to_undo(value: Value, perm: Shape) -> bool:
@@ -46,7 +45,7 @@ def _above(op: TensorOp, perm: Shape, *operands: Value, **attrs: object) -> Valu
     return nn.transpose(rebuild(op, *operands, quant=quantization, **attrs), perm=perm)
 
 
-@SINKING.rule(*_ELEMENTWISE, quant.quantize, quant.dequantize, quantized=True)
+@SINKING.rule(*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize, quantized=True)
 def sink_through_elementwise(op: TensorOp) -> Value | None:
     """Operands that are transposed alike, constant, or vectors."""
     if (perm := _common_perm(op.inputs, op.output.rank)) is None:

@@ -5,7 +5,7 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import Constant, compact
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import BOOL, FLOATS, I64, Shape, finite_range
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 
@@ -108,7 +108,7 @@ def require_movable(op: TensorOp) -> None:
     require(op.kind is not nn.cast or op.output.dtype != I64, "it is a cast to i64")
 
 
-@VIEWS.rule(*[kind for kind in KINDS.values() if kind.elementwise])
+@VIEWS.rule(*nn.ELEMENTWISE_OPS)
 def broadcast_late(op: TensorOp) -> Value | None:
     """Elementwise ops broadcast by themselves, so their operands need not."""
     if not any(_is_stretched(operand) for operand in op.inputs):

@@ -4,9 +4,14 @@ Axes are never negative, operands never need promotion, and convolutions are cha
 """
 
 # ruff: noqa: F403
+from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.nn.control import *
 from fxdsl.dialects.nn.elementwise import *
 from fxdsl.dialects.nn.layers import *
 from fxdsl.dialects.nn.movement import *
 from fxdsl.dialects.nn.reductions import *
 from fxdsl.dialects.nn.windows import *
+
+COMPUTING_OPS = tuple(kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning)
+"""The built-in ops that have a NumPy meaning: all but constants, state and control flow."""
+ELEMENTWISE_OPS = tuple(kind for kind in COMPUTING_OPS if kind.elementwise)

@@ -70,7 +70,7 @@ def pad_before_conv(x: Value, before: Shape, after: Shape, op: TensorOp) -> Valu
 
 
 @CONVOLUTIONS.rule(nn.conv)
-def integer_conv_to_matmul(x: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
+def conv_to_matmul(x: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
     """All taps become channels, one axis at a time, which leaves a product of matrices."""
     is_unusual = not x.is_float or op.inputs[1].constant is None
     require(is_unusual and groups == 1, "it is not one group of integers or of varying weights")

@@ -3,7 +3,7 @@
 import math
 
 from fxdsl.dialects import nn, quant
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to, resized
 from fxdsl.dialects.types import I64, Shape
 from fxdsl.lowering.decompose.pieces import (
@@ -19,14 +19,13 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.lowering.views import merge_reshapes
 
 RANKS = RuleSet.of("lower-ranks", merge_reshapes)
-_ELEMENTWISE = [kind for kind in KINDS.values() if kind.elementwise]
 
 
 def _require_high_rank(op: TensorOp) -> None:
     require(has_high_rank(op), "its rank is low already")
 
 
-@RANKS.rule(*_ELEMENTWISE, quant.quantize, quant.dequantize, quantized=True)
+@RANKS.rule(*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize, quantized=True)
 def lower_elementwise_rank(op: TensorOp) -> Value:
     """Merges axes that broadcast alike. If too many are left, the operands are broadcast first."""
     _require_high_rank(op)

@@ -2,7 +2,7 @@
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import BOOL, F32, HALVES, I8, I16, I32, U8, U16, DType
 from fxdsl.lowering.decompose.pieces import has_high_rank
 from fxdsl.lowering.matching import computes_on_integers
@@ -11,11 +11,10 @@ from fxdsl.lowering.rules import RuleSet, require
 WIDENING = RuleSet("widen-types")
 
 _WIDER = {**dict.fromkeys((BOOL, I8, I16, U8, U16), I32), **dict.fromkeys(HALVES, F32)}
-_COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
 _LOGIC = (nn.not_, nn.and_, nn.or_, nn.xor)
 
 
-@WIDENING.rule(*(kind for kind in _COMPUTING if kind is not nn.cast))
+@WIDENING.rule(*(kind for kind in nn.COMPUTING_OPS if kind is not nn.cast))
 def widen(op: TensorOp) -> Value:
     """The same op between casts. Integers wrap around in the last one, as they would have."""
     first = int(op.kind is nn.select)  # its condition stays a condition
@@ -45,7 +44,7 @@ def cast_to_bool(x: Value, dtype: DType) -> Value:
 UNFUSING = RuleSet("compute-in-floats")
 
 
-@UNFUSING.rule(*_COMPUTING, quantized=True)
+@UNFUSING.rule(*nn.COMPUTING_OPS, quantized=True)
 def compute_in_floats(op: TensorOp) -> Value:
     """What an op on quantized types means: dequantize, compute, quantize."""
     require(computes_on_integers(op), "it does not compute on quantized values")

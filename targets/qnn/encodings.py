@@ -8,7 +8,7 @@ import numpy as np
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, I16, I32, U8, U16, DType, Quantization, finite_range
 from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.quantization.formats import covering
@@ -21,7 +21,6 @@ from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
 ENCODINGS = RuleSet("fit-encodings")
 
 _UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
-_COMPUTING = [kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning]
 _SHARING = PICKING | {nn.scatter_elements}
 _ONLY_IN_FLOAT = (nn.cast, nn.log)  # HTP's integer logarithm may be zero throughout
 _FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
@@ -105,7 +104,7 @@ def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value | None:
     return op.kind(x, out=op.output.type) if is_exact else None
 
 
-@ENCODINGS.rule(*_COMPUTING, quantized=True)
+@ENCODINGS.rule(*nn.COMPUTING_OPS, quantized=True)
 def fit_encodings(op: TensorOp) -> Replacement:
     """Converts operands and result to what HTP's op takes, or else computes it in float."""
     if not op.is_quantized or all(value.constant for value in op.inputs):

@@ -15,7 +15,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.function import Function
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import BF16, F16, F32, F64, I32, finite_range, tensor
 from fxdsl.lowering.rules import RuleSet, captures, require, shared
@@ -31,8 +31,7 @@ _SATURATING = _ORDERING | {nn.softmax, nn.exp, nn.sigmoid, nn.tanh, nn.clamp, nn
 _SATURATING |= {nn.amax, nn.amin, nn.max_pool, quant.quantize}
 """Ops to which a huge operand is as good as a merely large one, or which pick another."""
 _MASKING = {nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.select, nn.cast, nn.log_softmax}
-_WITH_CONSTANTS = [kind for kind in KINDS.values() if kind.elementwise]
-_WITH_CONSTANTS += [nn.concat, nn.scatter, nn.scatter_elements]
+_WITH_CONSTANTS = {*nn.ELEMENTWISE_OPS, nn.concat, nn.scatter, nn.scatter_elements}
 
 _reaches: WeakKeyDictionary[Constant, tuple[float, bool]] = WeakKeyDictionary()
 

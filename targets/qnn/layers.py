@@ -8,7 +8,7 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I32, I64, Shape, tensor, without_ones
 from fxdsl.lowering.decompose.windows import reach_of
@@ -36,7 +36,7 @@ def _on_rows(op: TensorOp) -> Value:
     return nn.reshape(rebuild(op, *operands, quant=op.output.quant, **axes), shape=shape)
 
 
-@rule(*_NORMS, *(kind for kind in KINDS.values() if kind.elementwise), quantized=True)
+@rule(*_NORMS, *nn.ELEMENTWISE_OPS, quantized=True)
 def stay_on_rows(op: TensorOp) -> Value | None:
     """Moves the reshape after a FullyConnected down, until the next one makes it needless."""
     if len(shape := op.output.shape) < 3 or op.output.dtype == I64:

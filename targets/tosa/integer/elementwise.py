@@ -4,7 +4,7 @@ import numpy as np
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I8, I16, I32, Array, DType
 from fxdsl.lowering.rules import RuleSet, require
@@ -168,7 +168,7 @@ def integer_select(condition: Value, a: Value, b: Value, op: TensorOp) -> Value:
     return write(left.holding(rebuild(op, condition, left.data, right.data)), op.output)
 
 
-@ELEMENTWISE.rule(*[kind for kind in KINDS.values() if kind.elementwise], quantized=True)
+@ELEMENTWISE.rule(*nn.ELEMENTWISE_OPS, quantized=True)
 def integer_table(op: TensorOp) -> Value:
     """Any other function of one tensor is looked up."""
     chain = chain_to(op, {})

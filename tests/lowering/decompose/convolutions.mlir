@@ -1,6 +1,6 @@
 // RUN: fxdsl-opt %s -p conv-3d-to-2d,split-groups,unfold-kernel,pad-before-conv,conv-transpose-to-conv | filecheck %s
 // Convolutions in terms of simpler ones.
-// RUN: fxdsl-opt %s -p integer-conv-to-matmul | filecheck %s --check-prefix MATMUL
+// RUN: fxdsl-opt %s -p conv-to-matmul | filecheck %s --check-prefix MATMUL
 
 // CHECK-LABEL: @conv_3d_to_2d(
 // CHECK: nn.pad
@@ -62,14 +62,14 @@ func.func @pad_before_conv.miss(%0: tensor<1x3x3x2xf32>, %1: tensor<3x2x2x2xf32>
   func.return %2 : tensor<1x2x2x3xf32>
 }
 
-// MATMUL-LABEL: @integer_conv_to_matmul(
+// MATMUL-LABEL: @conv_to_matmul(
 // MATMUL-NOT: nn.conv
 // MATMUL: nn.slice
 // MATMUL: nn.concat
 // MATMUL: nn.transpose
 // MATMUL: nn.matmul
 // MATMUL: nn.add
-func.func @integer_conv_to_matmul(%0: tensor<1x5x2xi32>, %1: tensor<3x2x2xi32>, %2: tensor<3xi32>) -> tensor<1x2x3xi32> {
+func.func @conv_to_matmul(%0: tensor<1x5x2xi32>, %1: tensor<3x2x2xi32>, %2: tensor<3xi32>) -> tensor<1x2x3xi32> {
   %3 = nn.conv %0, %1, %2 {strides = [2], before = [0], after = [0], dilations = [1]} : tensor<1x2x3xi32>
   func.return %3 : tensor<1x2x3xi32>
 }
