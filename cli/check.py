@@ -8,6 +8,7 @@ import numpy as np
 from fxdsl.cli.eager import run_eagerly
 from fxdsl.cli.models import Model
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.function import methods
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.types import F64, FLOATS, Array
@@ -31,7 +32,8 @@ def check(model: Model, artifact: Artifact) -> None:
         artifact.reset()
         actual = artifact.run_arrays(inputs, function.name)
         for index, pair in enumerate(zip(expected, actual, strict=True)):
-            passed, verdict = _judge(*pair, least)
+            want, got = (real_values(array, function.outputs[index].type) for array in pair)
+            passed, verdict = _judge(want, got, least)
             label = f"output {index}" + (f" of {function.name}" if functions[1:] else "")
             print(f"{label}: {verdict}", file=sys.stderr)
             wrong += [] if passed else [label]

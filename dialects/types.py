@@ -91,7 +91,8 @@ class Quantization:
     def quantize(self, real: Array) -> Array:
         scale, zero_point = self.parameters(real.shape)
         # PyTorch multiplies by the float32 inverse; dividing would round some ties differently.
-        steps = np.rint(real.astype(F32, copy=False) * (1 / scale).astype(F32))
+        with np.errstate(over="ignore"):
+            steps = np.rint(real.astype(F32, copy=False) * (1 / scale).astype(F32))
         steps = steps + zero_point.astype(F64 if self.storage.itemsize > 2 else F32)
         return np.asarray(np.clip(steps, self.lowest, self.highest)).astype(self.storage)
 

@@ -1,6 +1,7 @@
 """Sinking transposes until they cancel, so that a network of convolutions stays channels-last."""
 
 import math
+from itertools import islice
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
@@ -13,6 +14,11 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.lowering.views import keeps_order, require_movable
 
 SINKING = RuleSet("sink-transposes", "Moves transposes below the ops that work in any layout.")
+
+_POINTWISE = (*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize)
+_IN_ANY_LAYOUT = {*_POINTWISE, nn.concat, nn.slice, nn.pad}
+_WINDOWS = {nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool, nn.resize}
+_LOOKAHEAD = 16
 
 
 def _is_free_to_undo(value: Value, perm: Shape) -> bool:
@@ -45,7 +51,7 @@ def _above(op: TensorOp, perm: Shape, *operands: Value, **attrs: object) -> Valu
     return nn.transpose(rebuild(op, *operands, quant=quantization, **attrs), perm=perm)
 
 
-@SINKING.rule(*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize, quantized=True)
+@SINKING.rule(*_POINTWISE, quantized=True)
 def sink_through_elementwise(op: TensorOp) -> Value | None:
     """Operands that are transposed alike, constant, or vectors."""
     if (perm := _common_perm(op.inputs, op.output.rank)) is None:
@@ -112,6 +118,39 @@ def sink_through_reshape(x: Value, shape: Shape) -> Value | None:
         order.insert(axis, axis)
     source = nn.reshape(x.inputs[0], shape=[shape[axis] for axis in order])
     return nn.transpose(source, perm=inverse(tuple(order)))
+
+
+@SINKING.rule(nn.reshape)
+def shuffle_in_place(x: Value, shape: Shape, op: TensorOp) -> Value | None:
+    """A shuffle of channels or pixels is done in the layout of the convolutions after it."""
+    if x.kind is not nn.transpose or x.size == 0 or not x.has_one_use():
+        return None
+    require(wanted := _perm_of_windows(op.output), "no convolution or pool wants another layout")
+    assert wanted is not None
+    blocks = _matching_blocks(x.shape, shape)
+    require(all(len(new) == 1 for _, new in blocks), "the reshape splits an axis")
+    sources = {new[0]: old for old, new in blocks}
+    order = [axis for new in wanted for axis in sources.get(new, ())]
+    moved = nn.transpose(x, perm=[*(a for a in range(x.rank) if a not in order), *order])
+    merged = nn.reshape(moved, shape=[shape[axis] for axis in wanted])
+    return nn.transpose(merged, perm=inverse(wanted))
+
+
+def _perm_of_windows(value: Value) -> Shape | None:
+    """The one transpose through which convolutions and pools soon read `value`."""
+    reached, perms = [value], set()
+    for source in islice(reached, _LOOKAHEAD):
+        for user in source.users:
+            if not isinstance(user, TensorOp):
+                continue
+            if user.kind in _WINDOWS:
+                return None
+            if user.kind is nn.transpose:
+                if any(getattr(reader, "kind", None) in _WINDOWS for reader in user.output.users):
+                    perms.add(user.attrs["perm"])
+            elif user.kind in _IN_ANY_LAYOUT and user.output.rank == value.rank:
+                reached.append(user.output)
+    return perms.pop() if len(perms) == 1 else None
 
 
 def _matching_blocks(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:

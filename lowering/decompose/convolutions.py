@@ -18,12 +18,13 @@ COMMON_KERNEL = 64
 
 def _unfolded(op: TensorOp, x: Value, weight: Value, axis: int) -> tuple[Value, Value]:
     """x and the weight, with the kernel's taps along one axis moved into the channels."""
-    columns = [reshaped(tap, tap.size, 1) for tap in taps(op, x, axis, 0)]
+    group = weight.shape[-1]
+    columns = [reshaped(tap, tap.size // group, group) for tap in taps(op, x, axis, 0)]
     shape = resized(x.shape, [axis], op.output.shape[axis])
     x = reshaped(nn.concat(*columns, axis=1), *shape[:-1], shape[-1] * len(columns))
-    last = [*range(axis), *range(axis + 1, weight.rank), axis]
+    last = [*range(axis), *range(axis + 1, weight.rank - 1), axis, weight.rank - 1]
     kernel = resized(weight.shape, [axis])[:-1]
-    return x, reshaped(nn.transpose(weight, perm=last), *kernel, weight.shape[-1] * len(columns))
+    return x, reshaped(nn.transpose(weight, perm=last), *kernel, group * len(columns))
 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)

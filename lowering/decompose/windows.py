@@ -17,6 +17,9 @@ COMMON_STRIDE = 3
 STILL = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after": 0, "space": 1}
 """The attributes with one entry per spatial axis, and the entry that leaves an axis alone."""
 
+POINTWISE = {name: (STILL[name],) * 2 for name in ("strides", "dilations", "before", "after")}
+"""The window of a 2-D convolution that neither skips nor pads."""
+
 
 def window_of(op: TensorOp) -> dict[str, Shape]:
     """The op's own attributes that have one entry per spatial axis."""

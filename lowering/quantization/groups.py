@@ -160,7 +160,7 @@ class Plan:
                     self.groups[value].is_interface = True
 
     def _cover_constant(self, group: Group, constant: Value, need: Need) -> None:
-        array = compact(constant.array)
+        array = compact(constant.array).astype(F32, copy=False)
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
         limit = MASKED if need.is_score else ENDLESS
         if not -limit < low <= high < limit:

@@ -55,7 +55,10 @@ class Need(NamedTuple):
             best = array.max(self.softmax_axis)
             best = best[best > -MASKED]
             margin = _SOFTMAX_MARGIN + math.log(array.shape[self.softmax_axis])
-            return np.array([best.min() - margin, best.max()] if best.size else [0], F32)
+            if not best.size:
+                return np.zeros(1, F32)
+            least = -math.inf if self.is_score else array.min()  # a mask may come later
+            return np.array([max(best.min() - margin, least), best.max()], F32)
         if self.is_score:
             array = soften(array)
         bounded = self.low > -math.inf or self.high < math.inf
@@ -89,6 +92,12 @@ def operand_need(op: TensorOp, index: int, needs: dict[Value, Need]) -> Need:
     return Need(is_score=is_mask or kind is nn.exp or (kind in _BUILDS_MASKS and result.is_score))
 
 
+def _is_never_masked(value: Value) -> bool:
+    while value.kind in (nn.reshape, nn.transpose):
+        value = value.inputs[0]
+    return value.kind in PRODUCTS or value.kind in (nn.mean, nn.avg_pool)
+
+
 def find_needs(function: Function) -> dict[Value, Need]:
     """The need of each float value, from the function's outputs upward."""
     needs = dict.fromkeys(function.outputs, Need())
@@ -96,7 +105,7 @@ def find_needs(function: Function) -> dict[Value, Need]:
         for index, value in enumerate(op.inputs):
             if value.is_float:
                 need = operand_need(op, index, needs)
-                if value.kind in PRODUCTS:
+                if _is_never_masked(value):
                     need = need._replace(is_score=False)
                 needs[value] = needs[value] | need if value in needs else need
     return needs

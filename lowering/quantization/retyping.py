@@ -64,7 +64,17 @@ class Retyper:
             builder.move_to(function.terminator)
             results = self.results.get(function.name)
             wanted = map(self.planned, results) if results else [None] * len(function.outputs)
-            function.set_outputs(list(map(convert, function.outputs, wanted)))
+            outputs = function.outputs
+            if not self.formats.has_float:
+                outputs = map(self._in_integers, outputs)
+            function.set_outputs(list(map(convert, outputs, wanted)))
+
+    def _in_integers(self, output: Value) -> Value:
+        """An output that no op computes: a constant, or an input that is handed back."""
+        if output.is_float and output.constant:
+            storage = self.formats.storage(self.plan.default.activation_bits)
+            return quantize_constant(output, storage)
+        return output if output.kind else convert(output, self.planned(output))
 
     def _set_types(self, values: Sequence[Value]) -> None:
         for value in values:

@@ -91,6 +91,14 @@ def fuse_leaky_relu(x: Value, factor: Value, op: TensorOp) -> Value:
     return _like(op, nn.leaky_relu(x, slope=slope))
 
 
+@ACTIVATIONS.rule(*_where_positive(x * factor))
+def prelu_to_maximum(x: Value, factor: Value, op: TensorOp) -> Value:
+    """With slopes of at most one, it is the larger of the two, which takes no comparison."""
+    require(x.is_float and factor.constant, "the slopes are not float constants")
+    require(((factor.array != 0) & (factor.array <= 1)).all(), "a slope is zero, or above one")
+    return _like(op, nn.maximum(x, x * factor))
+
+
 @ACTIVATIONS.rule(*_where_positive(either(nn.exp(x) - 1, (nn.exp(x) - 1) * factor)))
 def fuse_elu(x: Value, factor: Value | None, op: TensorOp) -> Value:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fxdsl.dialects import nn, quant
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import (
     BF16,
@@ -25,7 +25,14 @@ from fxdsl.dialects.types import (
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import has_full_range, in_float, native, scalar_like
-from fxdsl.targets.qnn.float16 import LARGEST, ends_in, float16_bound, largest, saturated
+from fxdsl.targets.qnn.float16 import (
+    LARGEST,
+    ends_in,
+    float16_bound,
+    inner_range,
+    largest,
+    saturated,
+)
 from fxdsl.targets.qnn.limits import require_native, require_ranks, require_sizes
 
 ELEMENTWISE = RuleSet("lower-elementwise-to-qnn")
@@ -62,10 +69,8 @@ _DIRECT = {
 # Beyond these magnitudes HTP's float results are nonsense, and the true ones no longer change.
 _DOMAINS = {nn.exp: 80, nn.atan: 1 << 14}
 _LARGEST_EXPONENT = 5  # a power takes the exponential of up to this times the base's logarithm
-_READERS_OF_INTEGERS = {
-    None,
-    *(k for k in KINDS.values() if k.dialect == "nn" and not k.moves_data),
-}
+_MAY_VANISH = {quant.quantize, nn.clamp, nn.identity, nn.cast}
+_READERS_OF_INTEGERS = {None, *(k for k in nn.COMPUTING_OPS if not k.moves_data)} - _MAY_VANISH
 _FLOATS = (F16, BF16, F32)
 _FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
 
@@ -117,6 +122,15 @@ def samples_as_rows(op: TensorOp) -> Value | None:
         return None
     rows = [nn.reshape(value, shape=(shape[0], value.size // shape[0])) for value in op.inputs]
     return nn.reshape(op.kind(*rows), shape=shape)
+
+
+@ELEMENTWISE.rule(nn.mul, quantized=True)
+def spread_outer_product(a: Value, b: Value, op: TensorOp) -> Value | None:
+    """On integers, HTP takes the outer product of a tensor with itself for its square."""
+    if not op.is_quantized or a.constant or b.constant or op.output.size in (a.size, b.size):
+        return None
+    require_native(qnn.Multiply, op)
+    return qnn.Multiply(nn.broadcast(a, shape=op.output.shape), b, out=op.output.type)
 
 
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
@@ -179,8 +193,8 @@ def lower_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
         return nn.minimum(x, max) if max < highest else x
     if (min, max) == (0, math.inf):
         return direct(qnn.Relu, op)
-    if (steps := op.output.quant) is not None:
-        low, high = steps.dequantize(np.array([steps.lowest + 1, steps.highest - 1])).tolist()
+    if op.output.quant is not None:
+        low, high = inner_range(op.output.quant)
         if min > low or max < high:  # HTP drops the op if either bound reaches the range's end
             min, max = np.clip([min, max], low, high).tolist()
     return direct(qnn.ReluMinMax, op, min_value=float16_bound(min), max_value=float16_bound(max))
@@ -202,7 +216,8 @@ def lower_hardsigmoid(op: TensorOp) -> Value:
 def lower_leaky_relu(x: Value, slope: float, op: TensorOp) -> Value:
     """A Prelu with one slope."""
     require_native(qnn.Prelu, op)
-    return qnn.Prelu(x, scalar_like(x, slope), out=op.output.type)
+    slopes = nn.reshape(scalar_like(x, slope), shape=(1,) if x.rank else ())
+    return qnn.Prelu(x, slopes, out=op.output.type)
 
 
 def _cast(x: Value, dtype: DType) -> Value:
@@ -248,7 +263,7 @@ def lower_quantize(x: Value, op: TensorOp) -> Value:
     require(native(goal), "HTP's activations have 8 or 16 bits")
     kind = qnn.Convert if x.quant else qnn.Quantize
     low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
-    if x.quant is None and not ends_in(op, _READERS_OF_INTEGERS, {quant.quantize}):
+    if x.quant is None and not ends_in(op, _READERS_OF_INTEGERS, _MAY_VANISH):
         x = nn.clamp(x, min=low, max=high)  # HTP drops a Quantize that only a Dequantize reads
         if goal.storage.itemsize == 1:
             x = nn.round(x / float(goal.scale)) * float(goal.scale)

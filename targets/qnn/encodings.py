@@ -12,7 +12,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, I16, I32, U8, U16, DType, Quantization, finite_range
 from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.quantization.formats import covering
-from fxdsl.lowering.quantization.roles import NORMS, PICKING, WEIGHTED, floats
+from fxdsl.lowering.quantization.roles import COMPARISONS, NORMS, PICKING, WEIGHTED, floats
 from fxdsl.lowering.quantization.weights import quantize_constant, real_array
 from fxdsl.lowering.rules import Replacement, RuleSet, captures, named, shared
 from fxdsl.targets.qnn.float16 import is_huge
@@ -22,7 +22,8 @@ ENCODINGS = RuleSet("fit-encodings")
 
 _UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
 _SHARING = PICKING | {nn.scatter_elements}
-_ONLY_IN_FLOAT = (nn.cast, nn.log)  # HTP's integer logarithm may be zero throughout
+# HTP's integer forms of these go wrong at a pole or a jump.
+_ONLY_IN_FLOAT = {nn.cast, nn.log, nn.rsqrt, nn.floor, nn.ceil, nn.round}
 _FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
 (x,) = captures("x")
 
@@ -111,8 +112,7 @@ def fit_encodings(op: TensorOp) -> Replacement:
         return None
     if not _runs_on_integers(op):
         return compute_in_floats.body(op)
-    activations = [v.quant for v in (*op.inputs, op.output) if v.quant and not v.constant]
-    storage = U16 if any(q.storage.itemsize == 2 for q in activations) else U8
+    storage = _storage(op)
     result = _result_encoding(op, storage)
     operands = [_operand(op, index, storage, result) for index in range(len(op.inputs))]
     if result == op.output.quant and all(new is old for new, old in zip(operands, op.inputs)):
@@ -121,14 +121,32 @@ def fit_encodings(op: TensorOp) -> Replacement:
     return quant.quantize(fitted, out=op.output.type) if op.output.quant else fitted
 
 
+def _storage(op: TensorOp) -> DType:
+    """The widest that the op has, or 16 bits if its fixed range would waste most of 8."""
+    if op.kind in _FIXED_RESULTS and op.output.quant:
+        low, high = _FIXED_RESULTS[op.kind]
+        if 2 * op.output.quant.scale < (high - low) / 256:
+            return U16
+    alike = [v for v in (*op.inputs, op.output) if op.kind.elementwise or not v.constant]
+    return U16 if any(v.quant and v.quant.storage.itemsize == 2 for v in alike) else U8
+
+
 def _runs_on_integers(op: TensorOp) -> bool:
     varying = [value for value in floats((*op.inputs, op.output)) if not value.constant]
     if op.kind in _ONLY_IN_FLOAT or not all(
         value.quant and native(value.quant) for value in varying
     ):
         return False
+    if op.kind in COMPARISONS and any(v.constant and not v.quant for v in op.inputs):
+        return False  # rounding the constant would move the bound
     if op.kind is nn.clamp and any(value.type.storage.itemsize == 2 for value in varying):
         return (op.attrs["min"], op.attrs["max"]) == (0, np.inf)  # HTP may drop any other
+    if op.kind is nn.sub and (result := op.output.quant) and result.zero_point >= result.highest:
+        return False  # a difference above zero would wrap around
+    if op.kind is nn.elu:
+        return op.attrs["alpha"] > 0
+    if op.kind in WEIGHTED | NORMS and not all(value.constant for value in op.inputs[1:]):
+        return False
     if op.kind in WEIGHTED:
         return _weight_encoding(op) is not None
     return op.kind in PICKING or not any(map(is_huge, op.inputs))

@@ -17,7 +17,7 @@ from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import BF16, F16, F32, F64, I32, finite_range, tensor
+from fxdsl.dialects.types import BF16, F16, F32, F64, I32, Quantization, finite_range, tensor
 from fxdsl.lowering.rules import RuleSet, captures, require, shared
 
 LARGEST = finite_range(F16)[1]
@@ -160,10 +160,17 @@ def clamp_to_one_number(x: Value, op: TensorOp) -> Value | None:
     """HTP merges two clamps, and cannot run the result if its bounds meet."""
     inner = x.attrs if x.kind is nn.clamp else op.attrs
     low, high = np.clip([inner["min"], inner["max"]], op.attrs["min"], op.attrs["max"])
-    if low != high:
+    ends = [inner_range(value.quant) for value in (x, op.output) if value.quant]
+    if low != high and not any(low >= most or high <= least for least, most in ends):
         return None
+    low = np.clip(sum(ends[0]) / 2 if ends else low, low, high)
     filled = nn.const(np.broadcast_to(np.array(low, x.dtype), x.shape))
     return quant.quantize(filled, out=op.output.type) if op.output.quant else filled
+
+
+def inner_range(steps: Quantization) -> list[float]:
+    """The numbers next to both ends of a quantization."""
+    return steps.dequantize(np.array([steps.lowest + 1, steps.highest - 1])).tolist()
 
 
 def float16_bound(bound: float) -> float:

@@ -11,7 +11,7 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I32, I64, Shape, tensor, without_ones
-from fxdsl.lowering.decompose.windows import reach_of
+from fxdsl.lowering.decompose.windows import POINTWISE, reach_of
 from fxdsl.lowering.rules import RuleSet, require, rule
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -75,8 +75,7 @@ def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> V
     if has_blocks(weight.type) or _looks_like_an_image(x, op):
         x = nn.reshape(x, shape=(1, 1, rows, x.shape[-1]))
         weight = nn.reshape(weight, shape=(weight.shape[0], 1, 1, weight.shape[1]))
-        window = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}
-        result = nn.conv(x, weight, bias, quant=op.output.quant, **window)
+        result = nn.conv(x, weight, bias, quant=op.output.quant, **POINTWISE)
         return nn.reshape(result, shape=op.output.shape)
     was_rows = x.kind is nn.reshape and (rows, x.shape[-1]) in (x.shape[-2:], x.inputs[0].shape)
     if was_rows or not 2 <= x.rank <= 4:
@@ -158,6 +157,9 @@ def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: Ten
     window = {**_window(op), "dilation": dilations, "out": op.output.type}
     is_inside = map(operator.lt, op.attrs["before"] + op.attrs["after"], reach_of(op) * 2)
     require(all(is_inside), "HTP is wrong for padding as wide as the kernel")
+    space, kernel = x.shape[1:3], weight.shape[1:3]
+    is_tiny = space == kernel or (weight.shape[0] == 1 and any(map(operator.lt, space, kernel)))
+    require(not (is_tiny and any(window["pad_amount"])), "HTP drops the padding of a tiny image")
     is_plain = groups == x.shape[-1] > 1 and dilations == (1, 1)
     require(weight.constant or is_plain, "HTP is wrong for a weight that varies")
     require_native(qnn.Conv2d, op)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape, tensor, without_ones
@@ -98,20 +99,35 @@ def lower_slice(x: Value, axis: int, start: int, stop: int, step: int, op: Tenso
     return direct(qnn.StridedSlice, op, ranges=[bound for row in ranges for bound in row])
 
 
-@MOVEMENT.rule(nn.concat, quantized=True)
-def lower_concat(axis: int, op: TensorOp) -> Value:
-    """One Concat. It also serves for padding, because HTP's Pad may leave garbage in its place.
+def _is_uniform(part: Value) -> bool:
+    return part.constant is not None and part.constant.splat is not None
 
-    HTP itself makes a Pad of a part that is one number, so where that fails it is put in again.
+
+def _speckled(part: Value) -> Value:
+    data = part.array.copy()
+    data.flat[0] = data.flat[0] == 0
+    return nn.constant(value=Constant(data), out=part.type)
+
+
+@MOVEMENT.rule(nn.concat, quantized=True)
+def lower_concat(parts: tuple[Value, ...], axis: int, op: TensorOp) -> Value:
+    """One Concat. It also serves for padding, because HTP's Pad may leave garbage or fail.
+
+    HTP itself makes a Pad of a part that is one number. So such a part goes in with one element
+    changed, and a Select puts the number back.
     """
-    result, end = direct(qnn.Concat, op, axis=axis), 0
-    places = np.arange(result.shape[axis]).reshape(-1, *[1] * (result.rank - axis - 1))
-    for part in op.inputs:
-        start, end = end, end + part.shape[axis]
-        ends_integers = not result.is_float and axis == result.rank - 1 and end == places.size
-        if part.scalar is not None and (ends_integers or (part.scalar and part.is_float)):
-            fill = nn.const(part.scalar, part.dtype)
-            result = nn.select(nn.const((places < start) | (places >= end)), result, fill)
+    require_native(qnn.Concat, op)
+    operands = [saturated(_speckled(part) if _is_uniform(part) else part) for part in parts]
+    result = qnn.Concat(*operands, axis=axis, out=op.output.type)
+    owners = np.repeat(np.arange(len(parts)), [part.shape[axis] for part in parts])
+    places: dict[Constant, list[int]] = {}
+    for index, part in enumerate(parts):
+        if _is_uniform(part):
+            places.setdefault(Constant(np.array(part.array.flat[0])), []).append(index)
+    for number, indices in places.items():
+        fill = nn.constant(value=number, out=result.type.with_shape(()))
+        kept = np.isin(owners, indices, invert=True).reshape(-1, *[1] * (result.rank - axis - 1))
+        result = nn.select(nn.const(kept), result, fill, out=result.type)
     return result
 
 

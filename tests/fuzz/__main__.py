@@ -16,13 +16,14 @@ from tests.fuzz.graphs import generate
 def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("--target", default="tosa")
+    parser.add_argument("--quantize", help="a scheme to quantize each graph with")
     parser.add_argument("--graphs", type=int, default=2000, help="how many to try")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="for reduced cases")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     gc.freeze()  # or else each collection scans all of torch
-    fuzzer, causes = Fuzzer(arguments.target), Counter()
+    fuzzer, causes = Fuzzer(arguments.target, arguments.quantize), Counter()
     try:
         for fault in fuzzer.faults(range(arguments.first, arguments.first + arguments.graphs)):
             causes[fault.failure.cause] += 1

@@ -7,18 +7,21 @@ from dataclasses import dataclass, field
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.errors import Unsupported
+from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.evaluation import real_values
-from fxdsl.dialects.function import function_named, verify
+from fxdsl.dialects.function import all_ops, function_named, verify
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.text.storage import read_sources, write_stream
 from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.calibration import quantizer_for
 from fxdsl.driver.calling import Convention
 from fxdsl.driver.pipeline import passes_for
 from fxdsl.driver.registry import find_target
 from fxdsl.frontend.importer import import_program
+from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.passes import run_passes
+from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION
 from fxdsl.targets.base import Target
 from fxdsl.workbench.extraction import extract
 from fxdsl.workbench.failures import Check, Failure, failure_of
@@ -28,6 +31,8 @@ from fxdsl.workbench.verifier import NumericVerifier
 from tests.fuzz.graphs import generate
 
 BATCH, MOST_REWRITES = 24, 300
+INTEGER_DECIBELS = 25
+"""Integer norms and tables may miss by several steps, so only a result below this is wrong."""
 
 
 class Wrong(Exception):
@@ -49,8 +54,13 @@ class Subject:
     def require(self, stage, actual, precision=np.dtype("float32")):  # noqa: B008
         if precision not in self.references:
             self.references[precision] = Reference(self.module, self.inputs, precision=precision)
-        if mismatch := self.references[precision].mismatch(actual, self.expected):
+        mismatch = self.references[precision].mismatch(actual, self.expected)
+        if mismatch and not (self.is_calibrated and mismatch.decibels > INTEGER_DECIBELS):
             raise Wrong(stage, f"output {mismatch.result}: {mismatch}")
+
+    @property
+    def is_calibrated(self):
+        return any(map(computes_on_integers, all_ops(self.module)))
 
     @property
     def function(self):
@@ -93,6 +103,21 @@ def imported(graph):
     return subject
 
 
+def calibrated(subject, target, scheme):
+    """The subject as `quantize=` leaves it, or None if it holds infinities or is quantized."""
+    module, conventions = subject.module.clone(), {"forward": Convention.of(subject.function, None)}
+    quantizer = quantizer_for(scheme, [subject.inputs], conventions, target, {})
+    passes = passes_for(target, quantizer)
+    try:
+        run_passes(module, passes[: passes.index(quantizer) + 1])
+    except CompileError as error:
+        if any(reason in error.message for reason in ("integers cannot hold", "already")):
+            return None
+        raise
+    Interpreter(module).run(subject.inputs)  # computes the small weights, which then print inline
+    return Subject(module, subject.inputs, seed=subject.seed)
+
+
 def reparsed(module):
     """The module after printing and parsing, which must print alike."""
     write_stream(module, first := io.BytesIO(), locations=False)
@@ -111,8 +136,12 @@ def lowered(subject, target):
     module = subject.module.clone() if subject.seed % 2 else reparsed(subject.module)
     if subject.seed % 2 == 0:
         subject.require("text", results_of(Interpreter(module), subject.inputs, None))
-    with observing(AgainstEager(subject)):
-        run_passes(module, passes_for(target))
+    passes = passes_for(target)
+    if subject.is_calibrated:
+        run_passes(module, passes[passes.index(FUSE_QUANTIZATION) + 1 :])
+    else:
+        with observing(AgainstEager(subject)):
+            run_passes(module, passes)
     return module if subject.seed % 8 else reparsed(module)
 
 
@@ -138,8 +167,8 @@ def run_together(target, batch):
 def _can_merge(function):
     """Merging drops unused inputs, and targets have their own ways with empty or idle graphs."""
     ports = (*function.inputs, *function.outputs)
-    has_state = any(op.kind.has_effect for op in function.ops)
-    return function.inputs and all(value.size and value.users for value in ports) and not has_state
+    is_plain = all(not op.kind.has_effect and op.output.users for op in function.ops)
+    return function.inputs and all(value.size and value.users for value in ports) and is_plain
 
 
 def check_alone(subject, target):
@@ -179,8 +208,8 @@ def _failure(error):
 class Fuzzer:
     """`counts` says how many graphs reached each stage, and `refusals` why others did not."""
 
-    def __init__(self, target):
-        self.target = find_target(target)
+    def __init__(self, target, scheme=None):
+        self.target, self.scheme = find_target(target), scheme
         self.counts, self.refusals = Counter(), Counter()
 
     def faults(self, seeds):
@@ -191,6 +220,8 @@ class Fuzzer:
             try:
                 subject = imported(graph)
                 self.counts["imported"] += 1
+                if self.scheme and not (subject := calibrated(subject, self.target, self.scheme)):
+                    continue
                 module = lowered(subject, self.target)
                 self.counts["lowered"] += 1
             except Unsupported as error:

@@ -134,3 +134,27 @@ func.func @flattening_blocks(%x: tensor<1x3x4x2xf32>) -> tensor<1x24xf32> {
   %1 = nn.reshape %0 {shape = [1, 24]} : tensor<1x24xf32>
   func.return %1 : tensor<1x24xf32>
 }
+
+// CHECK-LABEL: @shuffle_before_a_pool(
+// CHECK-NEXT: nn.transpose %x {perm = [0, 1, 2, 4, 3]}
+// CHECK-NEXT: nn.reshape {{.*}} {shape = [1, 4, 4, 6]}
+// CHECK-NEXT: nn.abs
+// CHECK-NEXT: nn.max_pool
+func.func @shuffle_before_a_pool(%x: tensor<1x4x4x2x3xf32>) -> tensor<1x2x2x6xf32> {
+  %0 = nn.transpose %x {perm = [0, 4, 3, 1, 2]} : tensor<1x3x2x4x4xf32>
+  %1 = nn.reshape %0 {shape = [1, 6, 4, 4]} : tensor<1x6x4x4xf32>
+  %2 = nn.abs %1 : tensor<1x6x4x4xf32>
+  %3 = nn.transpose %2 {perm = [0, 2, 3, 1]} : tensor<1x4x4x6xf32>
+  %4 = nn.max_pool %3 {kernel = [2, 2], strides = [2, 2], before = [0, 0], after = [0, 0], dilations = [1, 1]} : tensor<1x2x2x6xf32>
+  func.return %4 : tensor<1x2x2x6xf32>
+}
+
+// CHECK-LABEL: @shuffle_before_an_output(
+// CHECK-NEXT: nn.transpose %x {perm = [0, 4, 3, 1, 2]}
+// CHECK-NEXT: nn.reshape
+// CHECK-NEXT: func.return
+func.func @shuffle_before_an_output(%x: tensor<1x4x4x2x3xf32>) -> tensor<1x6x4x4xf32> {
+  %0 = nn.transpose %x {perm = [0, 4, 3, 1, 2]} : tensor<1x3x2x4x4xf32>
+  %1 = nn.reshape %0 {shape = [1, 6, 4, 4]} : tensor<1x6x4x4xf32>
+  func.return %1 : tensor<1x6x4x4xf32>
+}

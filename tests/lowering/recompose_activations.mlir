@@ -179,3 +179,25 @@ func.func @softplus_with_low_threshold(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %6 = nn.select %1, %x, %5 : tensor<2x4xf32>
   func.return %6 : tensor<2x4xf32>
 }
+
+// CHECK-LABEL: @prelu(
+// CHECK: nn.maximum
+func.func @prelu(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
+  %0 = nn.constant dense<0.0> : tensor<f32>
+  %1 = nn.greater %x, %0 : tensor<3x2xi1>
+  %2 = nn.constant dense<[0.25, -3.0]> : tensor<2xf32>
+  %3 = nn.mul %x, %2 : tensor<3x2xf32>
+  %4 = nn.select %1, %x, %3 : tensor<3x2xf32>
+  func.return %4 : tensor<3x2xf32>
+}
+
+// CHECK-LABEL: @steep_prelu(
+// CHECK: nn.select
+func.func @steep_prelu(%x: tensor<3x2xf32>) -> tensor<3x2xf32> {
+  %0 = nn.constant dense<0.0> : tensor<f32>
+  %1 = nn.greater %x, %0 : tensor<3x2xi1>
+  %2 = nn.constant dense<[0.25, 2.0]> : tensor<2xf32>
+  %3 = nn.mul %x, %2 : tensor<3x2xf32>
+  %4 = nn.select %1, %x, %3 : tensor<3x2xf32>
+  func.return %4 : tensor<3x2xf32>
+}

@@ -68,6 +68,13 @@ def test_near_miss_is_left_alone(name, function):
     assert not op_counts(canonical(function, [torch.randn(6, 6) * 3]))[f"nn.{name}"]
 
 
+@pytest.mark.parametrize(("steepest", "kept"), [(1.0, "nn.maximum"), (1.5, "nn.select")])
+def test_prelu_needs_no_comparison_unless_it_is_steep(steepest, kept):
+    model = torch.nn.PReLU(3)
+    model.weight.data = torch.tensor([0.25, -2.0, steepest])
+    assert op_counts(canonical(model, [torch.randn(6, 3)]))[kept] == 1
+
+
 def test_maximum_over_another_axis_stays():
     counts = op_counts(canonical(lambda x: softmax(x, axis=0), [torch.randn(6, 6)]))
     assert counts == {"nn.amax": 1, "nn.sub": 1, "nn.softmax": 1}

@@ -9,7 +9,9 @@ import pytest
 import fxdsl.lowering
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE
+from fxdsl.dialects.types import F32
 from fxdsl.driver.pipeline import core_passes
+from fxdsl.lowering.decompose.windows import POINTWISE
 from fxdsl.lowering.rules import Rule, RuleSet, captures
 from fxdsl.workbench.testing import check_rule
 
@@ -27,11 +29,21 @@ def large_repeating_constant(case):
     return nn.const(np.broadcast_to(row, (LARGE, row.size)))
 
 
+def shuffle_before_a_pool(case):
+    pixels, groups, members = (case.size() + 1 for _ in range(3))
+    shuffled = nn.transpose(case.input((1, pixels, 2, groups, members), F32), perm=(0, 4, 3, 1, 2))
+    planes = nn.reshape(shuffled, shape=(1, groups * members, pixels, 2))
+    pooled = nn.max_pool(nn.transpose(planes, perm=(0, 2, 3, 1)), kernel=(2, 2), **POINTWISE)
+    nn.write_state.results(pooled, name="pooled")  # keeps a user below the op to be rewritten
+    return planes
+
+
 RULES = {rule.name: rule for rule in defined_rules()}
 x, y = captures("x y")
 LIKE = {
     "keep-broadcast-small": large_repeating_constant,
     "cancel-reshapes-around-elementwise": nn.reshape(nn.rsqrt(nn.reshape(x) + y)),
+    "shuffle-in-place": shuffle_before_a_pool,
     "unflatten-batch": nn.reshape(x) @ y,
 }
 

@@ -1,13 +1,16 @@
-"""Folding a norm's scale and shift into the layers after it, before they are quantized."""
+"""Moving the scales and shifts of norms into layers, before they are quantized."""
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.decompose.windows import POINTWISE
+from fxdsl.lowering.fusion import along_axes
+from fxdsl.lowering.rules import RuleSet, captures, require
 
 NORM_FOLDING = RuleSet(
     "fold-norm-parameters", "Moves a norm's scale and shift into the layers that read it."
 )
+x, scale, shift = captures("x scale shift")
 
 
 def _can_absorb(user: object) -> bool:
@@ -35,3 +38,14 @@ def fold_norm_parameters(x: Value, weight: Value, bias: Value | None, op: Tensor
     with Builder(x.producer):  # so that the norm keeps its own source location
         plain = rebuild(x.producer, source)
     return rebuild(op, plain, weight * scale, bias)
+
+
+@NORM_FOLDING.rule(x * scale + shift)
+def batch_norm_to_convolution(x: Value, scale: Value, shift: Value, op: TensorOp) -> Value:
+    """A batch norm with no layer before it is one depthwise pass in place of two wide ones."""
+    require(x.is_float and x.rank == 4 and x.shape == op.output.shape, "x is not an image")
+    require(scale.constant and shift.constant, "the scale or the shift varies")
+    require(scale.size == shift.size == x.shape[3] > 1, "they are not one number per channel")
+    scale, shift = (along_axes(value, x, (3,)) for value in (scale, shift))
+    weight = nn.reshape(scale, shape=(x.shape[3], 1, 1, 1))
+    return nn.conv(x, weight, shift, groups=x.shape[3], **POINTWISE)

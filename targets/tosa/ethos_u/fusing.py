@@ -3,8 +3,9 @@
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.function import functions
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I32, tensor
 from fxdsl.lowering.engine import apply_rules
@@ -17,7 +18,7 @@ FUSING = RuleSet("fuse-for-vela")
 _SCALES_INPUTS = frozenset({tosa.add, tosa.sub, tosa.maximum, tosa.minimum, tosa.mul})
 _SCALES_INPUTS |= {tosa.reduce_sum, tosa.equal, tosa.greater, tosa.greater_equal, tosa.abs}
 _FILTERS = frozenset({tosa.conv2d, tosa.conv3d, tosa.depthwise_conv2d, tosa.transpose_conv2d})
-_SCALES_OUTPUT = _FILTERS | _SCALES_INPUTS | {tosa.matmul, tosa.resize, tosa.table}
+_SCALES_OUTPUT = _FILTERS | _SCALES_INPUTS | {tosa.matmul, tosa.table}
 
 
 def _is_widening(value: Value) -> bool:
@@ -50,10 +51,17 @@ def _plus_zero(x: Value, zero_point: Value) -> Value:
     return tosa.add(_widened(x, zero_point), _widened(zero, tosa.single(0, dtype)))
 
 
+def _fuses_into_producer(rescale: TensorOp) -> bool:
+    x, multiplier, *_ = rescale.inputs
+    if x.kind is tosa.resize:  # which can only shift its result
+        return x.has_one_use() and int(multiplier.array.flat[0]).bit_count() == 1
+    return x.kind in _SCALES_OUTPUT and x.has_one_use()
+
+
 @FUSING.rule(tosa.rescale, quantized=True)
 def rescale_as_sum(x: Value, x_zp: Value, op: TensorOp) -> Value:
     """On its own, a RESCALE runs on the pooling unit. After `x + 0` it is 2 to 4 times faster."""
-    require(not (x.kind in _SCALES_OUTPUT and x.has_one_use()), "it fuses into its producer")
+    require(not _fuses_into_producer(op), "it fuses into its producer")
     readers = {getattr(user, "kind", None) for user in op.output.users}
     require(not (_is_widening(op.output) and readers <= _SCALES_INPUTS), "it fuses into its reader")
     special = ("per_channel", "input_unsigned", "output_unsigned")
@@ -64,7 +72,21 @@ def rescale_as_sum(x: Value, x_zp: Value, op: TensorOp) -> Value:
     return rebuild(op, wide, multiplier, shift, tosa.single(0, I32), y_zp, out=op.output.type)
 
 
+def _kept_apart(output: Value) -> Value:
+    """Vela fuses a transpose or reverse into an output's producer, and loses that output."""
+    views = [output]
+    for view in views:
+        nearby = [user.output for user in view.users if isinstance(user, TensorOp) and user.outputs]
+        if any(value.kind in (tosa.transpose, tosa.reverse) for value in nearby):
+            return tosa.identity(output, out=output.type)
+        views += [value for value in nearby if value.kind is tosa.reshape]
+    return output
+
+
 @define_pass("fuse-for-vela", FUSING)
 def FUSE_FOR_VELA(module: ModuleOp) -> None:
     """Rewrites `tosa` ops into the patterns that Vela fuses."""
     apply_rules(module, FUSING, merge=False)
+    for function in functions(module):
+        with Builder(function.terminator):
+            function.set_outputs([*map(_kept_apart, function.outputs)])

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
-from fxdsl.dialects.errors import Refusal, Unsupported
-from fxdsl.dialects.function import all_ops, methods
+from fxdsl.dialects.errors import Location, Refusal, Unsupported
+from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.ir import TensorOp
-from fxdsl.dialects.types import BOOL, FLOATS, I8, Quantization
-from fxdsl.lowering.decompose.convolutions import CONVOLUTIONS
-from fxdsl.lowering.engine import apply_rules
+from fxdsl.dialects.types import BOOL, FLOATS, I8, I32, Quantization
+from fxdsl.lowering.fusion import is_fixed
 from fxdsl.lowering.passes import Pass, define_pass
+from fxdsl.lowering.rules import require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.npus import Npu
 
@@ -27,23 +27,29 @@ _ONLY_ON_U85 = {
 }
 
 
-def _needs_other_form(op: TensorOp) -> bool:
+def has_form(npu: Npu, op: TensorOp) -> bool:
+    """Guards the NPU's rules, so that a form which it lacks is decomposed."""
+    if op.kind in (nn.conv, nn.conv_transpose):
+        x, *parameters = op.inputs
+        has_volumes = npu.is_u85 and x.type.storage == I8
+        require(x.rank < 5 or has_volumes, "only the U85 has it in 3-D, and only in 8 bits")
+        may_vary = npu.is_u85 and op.kind is nn.conv
+        require(may_vary or all(map(is_fixed, parameters)), "its weight or bias varies")
+    if npu.is_u85:
+        return True
     if op.kind is nn.conv_transpose:
-        return op.attrs["strides"] not in ((1, 1), (2, 2)) or op.inputs[0].type.storage != I8
-    return op.kind is nn.conv and op.output.rank == 5
-
-
-@define_pass("decompose-for-u55")
-def DECOMPOSE_FOR_U55(module: ModuleOp) -> None:
-    """Makes 2-D convolutions of the 3-D and transposed ones that Ethos-U55 and U65 lack."""
-    apply_rules(module, CONVOLUTIONS, where=_needs_other_form)
-
-
-def _is_simple_resize(op: TensorOp) -> bool:
-    """Whether it has the same power of two on both axes, and samples at pixel centres."""
-    scale, offset, _ = (operand.array.tolist() for operand in tuple(op.inputs)[1:])
-    is_centred = any((scale, offset) == ([2 * n, 2] * 2, [1 - n] * 2) for n in (2, 4, 8))
-    return is_centred and op.attrs["mode"] == "NEAREST"
+        is_plain = op.attrs["strides"] in ((1, 1), (2, 2)) and op.inputs[0].type.storage == I8
+        require(is_plain, "its strides are not 1 or 2, or it has 16 bits")
+    elif op.kind is nn.resize:
+        factors = {new / old for old, new in zip(op.inputs[0].shape[1:], op.attrs["space"])}
+        is_simple = op.attrs["mode"] == "nearest" and factors in ({2}, {4}, {8})
+        require(is_simple, "it is not to the nearest pixel by 2, 4 or 8")
+    elif op.kind is nn.reverse:
+        is_spatial = op.output.rank - op.attrs["axis"] in (2, 3)
+        require(is_spatial and op.output.type.storage != I32, "it is not along rows or columns")
+    elif op.kind is nn.gather:
+        require(not op.inputs[1].constant, f"Ethos-{npu.family} has no indexing")
+    return True
 
 
 def _float_reason(op: TensorOp) -> str | None:
@@ -64,15 +70,24 @@ def _missing_feature(op: TensorOp) -> str | None:
         return "boolean tensors"
     if op.kind is tosa.matmul and op.inputs[0].type.storage != I8:
         return "16-bit matrix products"
-    if op.kind is tosa.resize and not _is_simple_resize(op):
-        return "resizing, other than to the nearest pixel by 2, 4 or 8"
+    if op.kind is tosa.argmax:
+        shape = op.inputs[0].shape
+        if op.attrs["axis"] != len(shape) - 1 or shape[-1] > 127:
+            return "argmax, other than over a last axis of up to 127"
     return None
+
+
+def _has_effect(function: Function) -> bool:
+    return any(op.kind.has_effect for op in function.ops)
 
 
 def _check(name: str, npu: Npu, reason_for: Callable[[TensorOp], str | None], advice: str) -> Pass:
     def check(module: ModuleOp) -> None:
         ops = (op for op in all_ops(module) if not op.kind.is_constant)
         refusals = [Refusal(op.signature, why, op.source) for op in ops if (why := reason_for(op))]
+        for function in methods(module):
+            if not any(value.size for value in function.outputs) and not _has_effect(function):
+                refusals.append(Refusal(f"@{function.name}", "it gives no numbers", Location()))
         if refusals:
             raise Unsupported(npu.name, refusals, advice)
 

@@ -6,21 +6,26 @@ import numpy as np
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import I8, I16, I32, I64, Shape, tensor
+from fxdsl.dialects.types import I8, I16, I32, I64, Array, Shape, tensor
 from fxdsl.lowering.decompose.pieces import merged, part, reshaped, runs
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.shaping import BRICK
-from fxdsl.targets.tosa.integer.fixed import Fixed, rescale, to_int32
+from fxdsl.targets.tosa.integer.fixed import Fixed, rescale, to_int32, total
 from fxdsl.targets.tosa.integer.products import POINTWISE
-from fxdsl.targets.tosa.integer.values import as_image
+from fxdsl.targets.tosa.integer.rules import is_integer_op
+from fxdsl.targets.tosa.integer.values import as_image, is_narrow, read, write
 from fxdsl.targets.tosa.limits import MAX_RANK
 
 FASTER = RuleSet("lower-for-ethos-u", "Lowers the ops whose plain TOSA form is slow on Ethos-U.")
 
 _MAX_PLANES = 8
 _LEAST_PIXELS = 256
+_LONGEST_SHUFFLE = 512
+_LONGEST_ROW = 128
+"""So many int8 add up exactly in int16."""
 
 
 def _simplified(shape: Shape, perm: Shape) -> tuple[Shape, list[int]]:
@@ -46,14 +51,50 @@ def interleave_planes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
     run = math.gcd(pixels, BRICK)
     if planes > _MAX_PLANES or run < BRICK // 2 or pixels < _LEAST_PIXELS:
         return None
-    rows = reshaped(x, batch, planes, pixels // run, run)
-    rows = quant.storage_cast(rows, out=tensor(rows.shape, dtype)) if x.quant else rows
     picks = np.eye(planes * run, dtype=I8).reshape(-1, run, planes, 1).transpose(0, 2, 3, 1)
-    wide = I32 if dtype == I8 else I64
-    zeros = nn.const(np.zeros(planes * run, wide)), tosa.single(0, dtype), tosa.single(0)
-    sums = tosa.conv2d(rows, nn.const(picks), *zeros, **POINTWISE, acc_type=wide)
-    picked = reshaped(rescale(Fixed(sums, 1.0), dtype, 1.0).data, *op.output.shape)
-    return quant.storage_cast(picked, out=op.output.type) if x.quant else picked
+    return _picked(reshaped(x, batch, planes, pixels // run, run), picks, op.output)
+
+
+@FASTER.rule(nn.transpose)
+def shuffle_channels(x: Value, perm: Shape, op: TensorOp) -> Value | None:
+    """A transpose within short rows is a 1x1 convolution whose weights pick elements."""
+    sizes, order = _simplified(x.shape, perm)
+    if x.type.storage not in (I8, I16) or len(order) < 3 or order[0] != 0 or not x.size:
+        return None
+    if (row := math.prod(sizes[1:])) > _LONGEST_SHUFFLE or sizes[0] < BRICK:
+        return None
+    sources = np.arange(row).reshape(1, *sizes[1:]).transpose(order).ravel()
+    picks = np.eye(row, dtype=I8)[sources].reshape(row, 1, 1, row)
+    return _picked(reshaped(x, 1, 1, sizes[0], row), picks, op.output)
+
+
+def _picked(image: Value, picks: Array, like: Value) -> Value:
+    """The stored integers of `image`, convolved with zeros and ones."""
+    dtype = image.type.storage
+    image = quant.storage_cast(image, out=tensor(image.shape, dtype)) if image.quant else image
+    sums = _sums(tosa.conv2d, Fixed(image, 1.0), picks, len(picks))
+    picked = reshaped(rescale(sums, dtype, 1.0).data, *like.shape)
+    return quant.storage_cast(picked, out=like.type) if like.quant else picked
+
+
+def _sums(kind: OpKind, image: Fixed, weight: Array, outputs: int) -> Fixed:
+    wide = I32 if image.dtype == I8 else I64
+    zero_points = tosa.single(image.zero_point, image.dtype), tosa.single(0)
+    operands = image.data, nn.const(weight), nn.const(np.zeros(outputs, wide)), *zero_points
+    return Fixed(kind(*operands, **POINTWISE, acc_type=wide), image.scale)
+
+
+@FASTER.rule(nn.sum, nn.mean, quantized=True)
+def sum_by_convolution(x: Value, axes: Shape, op: TensorOp) -> Value | None:
+    """Vela transposes an image to sum its pixels. A depthwise kernel of ones sums its rows."""
+    if x.rank != 4 or axes != (1, 2) or not is_integer_op(op):
+        return None
+    _, height, width, channels = x.shape
+    if not 1 < width <= _LONGEST_ROW or not is_narrow(x):
+        return None
+    rows = _sums(tosa.depthwise_conv2d, read(x), np.ones((1, width, channels, 1), I8), channels)
+    sums = total(rescale(rows, I16, rows.scale), (1,))
+    return write(sums.times(1 / (height * width) if op.kind is nn.mean else 1), op.output)
 
 
 @FASTER.rule(nn.transpose)

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from fxdsl.dialects import nn, quant
-from fxdsl.dialects.builder import Builder
+from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import resized
 from fxdsl.dialects.types import Array, Quantization, Shape, tensor
 from fxdsl.lowering.decompose.composites import swap_last_axes
 from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
-from fxdsl.lowering.decompose.windows import COMMON_STRIDE
+from fxdsl.lowering.decompose.windows import COMMON_STRIDE, POINTWISE, without_axis
 from fxdsl.lowering.quantization.weights import real_array
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 
@@ -108,6 +108,16 @@ def fold_height_stride(x: Value, weight: Value, strides: Shape, op: TensorOp) ->
     return reshaped(result, *op.output.shape)
 
 
+@WINDOWS.rule(nn.max_pool, quantized=True)
+def separate_max_pool(x: Value, kernel: Shape, strides: Shape, op: TensorOp) -> Value:
+    """Overlapping windows read less as a maximum over rows and then one over columns."""
+    require(x.rank == 4 and min(kernel) > 1, "the window is not 2-D")
+    apart = kernel[0] * strides[1] + kernel[1]
+    require(math.prod(kernel) > 1.4 * apart, "the windows overlap too little")
+    rows = rebuild(op, x, quant=x.quant, **without_axis(op, 2))
+    return like(op, rows, **without_axis(op, 1))
+
+
 @WINDOWS.rule(nn.avg_pool, quantized=True)
 def oversized_pool_to_mean(x: Value, kernel: Shape, before: Shape, op: TensorOp) -> Value:
     """Vela would sum all of a window that stands out over the whole image."""
@@ -128,9 +138,8 @@ def merge_heads_in_linear(heads: Value, weight: Value, bias: Value | None, op: T
     require(weight.shape[1] == count * size and size % BRICK == 0, "its rows are not whole heads")
     # The NPU rounds the taps up to four. The transpose costs as much as 128 MACs an element.
     require(weight.shape[0] * (-count % 4) / count < 128, "the transpose is cheaper")
-    window = {"strides": (1, 1), "before": (0, 0), "after": (0, 0), "dilations": (1, 1)}
     kernel = reshaped(weight, weight.shape[0], count, 1, size)
-    result = nn.conv(heads, kernel, bias, quant=op.output.quant, **window)
+    result = nn.conv(heads, kernel, bias, quant=op.output.quant, **POINTWISE)
     return reshaped(result, *op.output.shape)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,8 +16,8 @@ from fxdsl.targets.tosa.ethos_u.costs import describe_costs
 from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
 from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA
 from fxdsl.targets.tosa.ethos_u.limits import (
-    DECOMPOSE_FOR_U55,
     QUANTIZE_UNUSED_INPUTS,
+    has_form,
     integer_check,
     operator_check,
 )
@@ -48,14 +49,14 @@ class EthosUTarget(TosaTarget):
 
     def lowering_passes(self) -> Sequence[Pass]:
         *preparations, lowering = super().lowering_passes()
-        own = Pass.of_rules(HEADS) if self.npu.is_u85 else DECOMPOSE_FOR_U55
+        shaping = (WINDOWS, HEADS) if self.npu.is_u85 else (WINDOWS,)
         checked = [
             QUANTIZE_UNUSED_INPUTS,
             integer_check(self.npu),
             lowering,
             operator_check(self.npu),
         ]
-        return [*preparations, Pass.of_rules(WINDOWS), own, *checked, FUSE_FOR_VELA]
+        return [*preparations, *map(Pass.of_rules, shaping), *checked, FUSE_FOR_VELA]
 
     def emit(self, module: ModuleOp) -> Binary:
         """The report has the first method's costs as `vela`, and the others' as `vela_NAME`."""
@@ -70,12 +71,12 @@ class EthosUTarget(TosaTarget):
 
 
 def make_target(name: str) -> Target:
-    return EthosUTarget(name, _RULES, npu_named(name))
+    npu = npu_named(name)
+    return EthosUTarget(name, _RULES.guarded(partial(has_form, npu)), npu)
 
 
 PASSES = [
     *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER)),
-    DECOMPOSE_FOR_U55,
     QUANTIZE_UNUSED_INPUTS,
     FUSE_FOR_VELA,
 ]

@@ -32,11 +32,11 @@ func.func @split_groups(%0: tensor<1x3x3x4x!quant.uniform<i8:f32, 0.05:-3>>, %1:
 // CHECK-LABEL: @unfold_kernel(
 // CHECK: nn.slice {{.*}}{axis = 1, start = 0, stop = 3} : tensor<1x3x3x2xf32>
 // CHECK: nn.slice {{.*}}{axis = 1, start = 3, stop = 6} : tensor<1x3x3x2xf32>
-// CHECK: nn.reshape {{.*}}{shape = [18, 1]} : tensor<18x1xf32>
-// CHECK: nn.reshape {{.*}}{shape = [18, 1]} : tensor<18x1xf32>
-// CHECK: nn.concat {{.*}}{axis = 1} : tensor<18x2xf32>
+// CHECK: nn.reshape {{.*}}{shape = [9, 2]} : tensor<9x2xf32>
+// CHECK: nn.reshape {{.*}}{shape = [9, 2]} : tensor<9x2xf32>
+// CHECK: nn.concat {{.*}}{axis = 1} : tensor<9x4xf32>
 // CHECK: nn.reshape {{.*}}{shape = [1, 3, 3, 4]} : tensor<1x3x3x4xf32>
-// CHECK: nn.transpose {{.*}}{perm = [0, 2, 3, 1]} : tensor<3x2x2x2xf32>
+// CHECK: nn.transpose {{.*}}{perm = [0, 2, 1, 3]} : tensor<3x2x2x2xf32>
 // CHECK: nn.reshape {{.*}}{shape = [3, 1, 2, 4]} : tensor<3x1x2x4xf32>
 // CHECK: nn.conv {{.*}}{strides = [1, 1], before = [0, 0], after = [0, 0], dilations = [1, 1]} : tensor<1x3x2x3xf32>
 // CHECK-NEXT: func.return

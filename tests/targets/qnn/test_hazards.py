@@ -91,6 +91,8 @@ HAZARDS = {
         lambda x, n: (F.pad(x, [1] * 8, value=1), F.pad(x, (0, 2)), F.pad(n, (0, 3), value=5)),
         R(3, 3, 5, 5), torch.randint(9, (3, 3, 5, 5)),
     ),
+    "a padded kernel as large as the image": (nn.Conv2d(8, 3, 3, 3, 1), R(2, 8, 3, 3)),
+    "a slope on rank 0": (F.leaky_relu, torch.tensor(-2.0)),
     "float16 padding": (lambda x: F.pad(x, (1, 2, 1, 1), value=1), R(2, 13).half()),
     "int8 reshaped": (lambda n: n.view(3, 2, 1, 2, 2).float(), torch.arange(-12, 12).char()),
     "one channel": (

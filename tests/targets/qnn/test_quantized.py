@@ -14,6 +14,7 @@ from tests.support import Call, assert_on_target, op_counts
 torch.manual_seed(0)
 R = torch.randn
 Q = torch.ops.quantized_decomposed
+BIASED_MASK = R(4, 4) + torch.full((4, 4), -torch.inf).triu(1)
 DECIBELS = {"int8": 22, "a16w8": 38, "a16w4": 17}
 
 
@@ -52,6 +53,30 @@ def test_scheme(scheme):
     assert [encoding(weight.type)[0] for weight in weights] == wanted
     (norm,) = (op for op in ops if op.kind is qnn.RmsNorm)
     assert norm.inputs[2].quant not in (None, norm.output.quant)
+
+
+def outer_square(x):
+    return x[:, :, None] * x[:, None]
+
+
+# By name: the scheme, the model and its inputs.
+HAZARDS = {
+    "a clamp alone": ("int8", nn.ReLU6(), R(1, 16) * 9),
+    "a faint tanh": ("int8", lambda x: (x / 30).tanh(), R(4, 16)),
+    "an outer square": ("int8", outer_square, R(180, 3)),
+    "a mask of many values": ("int8", lambda x: (x + BIASED_MASK).softmax(1), R(4, 4)),
+    "padded channels": ("int8", lambda x: F.pad(x, (0, 2, 1, 2), value=1), R(7, 4, 6, 1)),
+    "a bias that varies": ("int8", Call(lambda x, b, w: F.linear(x, w, b), w=R(8, 8)), *R(2, 8)),
+    "a gamma that varies": ("a16w8", lambda x, w: F.layer_norm(x, [3], w), R(128, 3), R(3)),
+    "a negative alpha": ("a16w8", lambda x: F.elu(-x.abs(), -0.25), R(4, 16)),
+    "a padded kernel as large as the image": ("a16w8", nn.Conv2d(8, 3, 3, 3, 1), R(2, 8, 3, 3)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_hazard(name):
+    scheme, model, *inputs = HAZARDS[name]
+    assert_on_target("qnn", model, inputs, quantize=scheme, calibration=[inputs])
 
 
 def test_float_module_among_integer_ones():

@@ -53,3 +53,33 @@ func.func @widened_twice(%x: tensor<8x!quant.uniform<i8:f32, 0.25:3>>) -> tensor
   %y = nn.mul %x, %x : tensor<8x!quant.uniform<i8:f32, 0.5>>
   func.return %y : tensor<8x!quant.uniform<i8:f32, 0.5>>
 }
+
+// CHECK-LABEL: @short_rows
+// CHECK: tosa.conv2d
+func.func @short_rows(%x: tensor<16x2x12xi8>) -> tensor<16x12x2xi8> {
+  %y = nn.transpose %x {perm = [0, 2, 1]} : tensor<16x12x2xi8>
+  func.return %y : tensor<16x12x2xi8>
+}
+
+// CHECK-LABEL: @long_rows
+// CHECK: tosa.transpose
+func.func @long_rows(%x: tensor<16x2x300xi8>) -> tensor<16x300x2xi8> {
+  %y = nn.transpose %x {perm = [0, 2, 1]} : tensor<16x300x2xi8>
+  func.return %y : tensor<16x300x2xi8>
+}
+
+// CHECK-LABEL: @pixels
+// CHECK: tosa.depthwise_conv2d
+// CHECK: tosa.reduce_sum
+func.func @pixels(%x: tensor<1x4x4x8x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>> {
+  %y = nn.mean %x {axes = [1, 2]} : tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>>
+  func.return %y : tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>>
+}
+
+// CHECK-LABEL: @rows_beyond_int16
+// CHECK-NOT: tosa.depthwise_conv2d
+// CHECK: tosa.reduce_sum
+func.func @rows_beyond_int16(%x: tensor<1x4x300x8x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>> {
+  %y = nn.mean %x {axes = [1, 2]} : tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>>
+  func.return %y : tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>>
+}

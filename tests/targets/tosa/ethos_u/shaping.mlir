@@ -85,3 +85,18 @@ func.func @projected_query(%x: tensor<8x16x!quant.uniform<i8:f32, 0.5>>, %k: ten
   %y = nn.attention %q, %k, %k {scale = 0.125} : tensor<1x2x8x64x!quant.uniform<i8:f32, 0.5>>
   func.return %y : tensor<1x2x8x64x!quant.uniform<i8:f32, 0.5>>
 }
+
+// CHECK-LABEL: @overlapping_pool
+// CHECK: kernel = [5, 1]
+// CHECK-NEXT: kernel = [1, 5]
+func.func @overlapping_pool(%x: tensor<1x9x9x8xi8>) -> tensor<1x5x5x8xi8> {
+  %y = nn.max_pool %x {kernel = [5, 5], strides = [1, 1], before = [0, 0], after = [0, 0], dilations = [1, 1]} : tensor<1x5x5x8xi8>
+  func.return %y : tensor<1x5x5x8xi8>
+}
+
+// CHECK-LABEL: @strided_pool
+// CHECK: kernel = [3, 3]
+func.func @strided_pool(%x: tensor<1x9x9x8xi8>) -> tensor<1x4x4x8xi8> {
+  %y = nn.max_pool %x {kernel = [3, 3], strides = [2, 2], before = [0, 0], after = [0, 0], dilations = [1, 1]} : tensor<1x4x4x8xi8>
+  func.return %y : tensor<1x4x4x8xi8>
+}

@@ -25,6 +25,10 @@ class Attention(nn.Module):
         return self.out(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
 
 
+def pooled(image):
+    return F.max_pool2d(image.permute(0, 3, 1, 2), 5, 1, 2).permute(0, 2, 3, 1)
+
+
 # By name: the model, its input's shape, and the least factor by which it gets faster.
 REWRITTEN = {
     "stem": (lambda: nn.Conv2d(3, 32, 7, 2, 3), (1, 3, 64, 64), 1.5),
@@ -36,6 +40,9 @@ REWRITTEN = {
     "many-axes": (lambda: Call(lambda x: x.permute(3, 0, 4, 2, 1, 5)), (2, 3, 4, 5, 6, 16), 1.5),
     "softmax": (lambda: nn.Softmax(-1), (4, 32, 77), 2),
     "minimum": (lambda: Call(lambda x: x.amin(-1)), (64, 77), 4),
+    "shuffle": (lambda: Call(lambda x: x.mT), (256, 2, 24), 4),
+    "pixel-mean": (lambda: Call(lambda x: x.mean((1, 2))), (1, 28, 28, 96), 1.5),
+    "wide-pool": (lambda: Call(pooled), (1, 16, 16, 64), 1.5),
     "attention": (Attention, (1, 32, 64), 1.5),
 }
 
@@ -61,6 +68,12 @@ def test_an_oversized_pool_costs_no_more_than_a_mean():
     x = torch.randn(1, 32, 4, 4)
     pool, mean = nn.AvgPool2d(64, ceil_mode=True), Call(lambda x: x.mean((2, 3), keepdim=True))
     assert check(pool, x).report()["vela"]["cycles"] == check(mean, x).report()["vela"]["cycles"]
+
+
+def test_a_lone_batch_norm_is_one_pass():
+    model = nn.Sequential(nn.Conv2d(16, 16, 1), nn.ReLU(), moved(nn.BatchNorm2d(16))).eval()
+    counts = op_counts(check(model, torch.randn(1, 16, 8, 8)).module)
+    assert (counts["tosa.depthwise_conv2d"], counts["tosa.mul"]) == (1, 0)
 
 
 class Normed(nn.Module):

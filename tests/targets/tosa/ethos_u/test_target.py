@@ -5,6 +5,7 @@ import struct
 
 import pytest
 import torch
+import torch.nn.functional as F
 from executorch.backends.arm.arm_vela import vela_compile
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.exir._serialize._program import deserialize_pte_binary
@@ -16,7 +17,7 @@ from tests.targets.tosa.arm_tools import validate
 from tests.targets.tosa.integer.operators import OPERATORS, operator
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
-NOT_ON_U55 = {"where": "comparisons", "bilinear": "resizing", "odd-resize": "resizing"}
+NOT_ON_U55 = {"where": "comparisons"}
 
 
 def check(target, model, inputs, scheme="int8", decibels=29):
@@ -119,6 +120,37 @@ def test_the_report_splits_the_costs_by_module():
 def test_u55_names_what_it_lacks(name, feature):
     with pytest.raises(fxdsl.CompileError, match=rf"\.py:\d+.*Ethos-U55 has no {feature}"):
         check(U55, *operator(name))
+
+
+IMAGE = torch.randn(1, 4, 6, 8)
+AWKWARD = {
+    "an output that is also transposed": (lambda x: ((y := x.tanh()), y.mT), IMAGE),
+    "an input handed back": (lambda x: (x, x.tanh()), IMAGE),
+    "a constant output": (lambda x: (torch.arange(3.0), x.tanh()), IMAGE),
+    "reversed channels": (lambda x: x.tanh().flip(3), IMAGE),
+    "reflected padding": (lambda x: F.pad(x, (2, 2, 1, 1), "reflect"), IMAGE),
+    "slopes by channel": (torch.nn.PReLU(4), IMAGE),
+    "a weight that varies": (F.conv2d, IMAGE, torch.randn(4, 4, 3, 3)),
+}
+
+
+@pytest.mark.parametrize("target", [U55, U85])
+@pytest.mark.parametrize("name", AWKWARD)
+def test_what_vela_takes_only_in_another_form(name, target):
+    model, *inputs = AWKWARD[name]
+    check(target, model, tuple(inputs))
+
+
+def test_a_volume_in_16_bits():
+    check(U85, torch.nn.Conv3d(3, 8, 3), (torch.randn(1, 3, 4, 6, 6),), "a16w8", 45)
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"), [(lambda x: x.argmax(1), "no argmax"), (lambda x: x[:0], "no numbers")]
+)
+def test_what_vela_would_fail_on_is_refused_with_a_reason(model, reason):
+    with pytest.raises(fxdsl.CompileError, match=reason):
+        check(U55, model, (IMAGE,))
 
 
 def test_u55_has_no_16_bit_attention():
