@@ -49,6 +49,9 @@ docs: env
 fuzz: env
 	$(BIN)/python -m tests.fuzz --target tosa --graphs 20000
 	$(BIN)/python -m tests.fuzz --target qnn --graphs 2000
+	$(BIN)/python -m tests.fuzz --target qnn --quantize int8 --graphs 1000
+	$(BIN)/python -m tests.fuzz --target qnn --quantize a16w8 --graphs 1000
+	$(BIN)/python -m tests.fuzz --target ethos-u85-256 --quantize int8 --graphs 1000
 
 coverage: env
 	$(BIN)/python -m benchmarks.coverage --limit 6 --write docs/coverage.md

@@ -125,8 +125,8 @@ def shuffle_in_place(x: Value, shape: Shape, op: TensorOp) -> Value | None:
     """A shuffle of channels or pixels is done in the layout of the convolutions after it."""
     if x.kind is not nn.transpose or x.size == 0 or not x.has_one_use():
         return None
-    require(wanted := _perm_of_windows(op.output), "no convolution or pool wants another layout")
-    assert wanted is not None
+    wanted = _perm_of_windows(op.output) or tuple(range(len(shape)))
+    require(not keeps_order(shape, wanted), "no convolution or pool wants another layout")
     blocks = _matching_blocks(x.shape, shape)
     require(all(len(new) == 1 for _, new in blocks), "the reshape splits an axis")
     sources = {new[0]: old for old, new in blocks}

@@ -33,6 +33,12 @@ def remove_neutral_operand(op: TensorOp) -> Value | None:
     return None
 
 
+@NOOPS.rule(nn.maximum(x, x), nn.minimum(x, x))
+def remove_extreme_of_equals(x: Value) -> Value:
+    """The larger or smaller of x and x."""
+    return x
+
+
 @NOOPS.rule(quant.storage_cast(shared(quant.storage_cast(x))))
 def remove_storage_cast_pair(x: Value, op: TensorOp) -> Value:
     """A quantization that is taken off and put on again."""

@@ -13,11 +13,13 @@ from fxdsl.dialects.types import (
     DTYPE_NAMES,
     F16,
     F32,
+    FLOATS,
     I8,
     I16,
     I32,
     I64,
     U8,
+    U16,
     DType,
     finite_range,
     tensor,
@@ -126,11 +128,25 @@ def samples_as_rows(op: TensorOp) -> Value | None:
 
 @ELEMENTWISE.rule(nn.mul, quantized=True)
 def spread_outer_product(a: Value, b: Value, op: TensorOp) -> Value | None:
-    """On integers, HTP takes the outer product of a tensor with itself for its square."""
-    if not op.is_quantized or a.constant or b.constant or op.output.size in (a.size, b.size):
+    """On integers, HTP may drop the reshapes that make a product an outer one."""
+    is_outer = not (a.constant or b.constant or op.output.size in (a.size, b.size))
+    if not is_outer or a.type.storage in FLOATS:
         return None
     require_native(qnn.Multiply, op)
     return qnn.Multiply(nn.broadcast(a, shape=op.output.shape), b, out=op.output.type)
+
+
+@ELEMENTWISE.rule(nn.select, quantized=True)
+def select_in_one_row(op: TensorOp) -> Value | None:
+    """In 16 bits, HTP may lay out a sum anew, and then find that the condition does not fit it."""
+    shape = op.output.shape
+    is_wide = op.output.quant and op.output.type.storage == U16
+    reads_sum = any(value.kind in (qnn.Add, qnn.Subtract) for value in op.inputs)
+    if not (is_wide and reads_sum and len(shape) > 1):
+        return None
+    full = [value if value.size == 1 else nn.broadcast(value, shape=shape) for value in op.inputs]
+    flat = [nn.reshape(value, shape=(value.size,)) for value in full]
+    return nn.reshape(nn.select(*flat, quant=op.output.quant), shape=shape)
 
 
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
@@ -259,7 +275,7 @@ def lower_quantize(x: Value, op: TensorOp) -> Value:
     """HTP saturates at the limits of the storage, so narrower ones take a clamp."""
     type_, goal = op.output.type, op.output.quant
     assert goal is not None
-    require_ranks(op)
+    (require_sizes if x.quant else require_ranks)(op)  # a Convert works on flat tensors too
     require(native(goal), "HTP's activations have 8 or 16 bits")
     kind = qnn.Convert if x.quant else qnn.Quantize
     low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()

@@ -9,9 +9,10 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.nn.shapes import padded_to
+from fxdsl.dialects.nn.shapes import padded_to, resized
 from fxdsl.dialects.types import BOOL, I32, I64, Shape, tensor, without_ones
-from fxdsl.lowering.decompose.windows import POINTWISE, reach_of
+from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
+from fxdsl.lowering.decompose.windows import POINTWISE, kernel_of, reach_of
 from fxdsl.lowering.rules import RuleSet, require, rule
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -151,15 +152,56 @@ def _filter_and_bias(x: Value, weight: Value, bias: Value | None) -> tuple[Value
 
 
 @LAYERS.rule(nn.conv, quantized=True)
+def drop_idle_steps(x: Value, strides: Shape, op: TensorOp) -> Value | None:
+    """HTP goes wrong on the stride of a single window, and on the dilation of a single tap."""
+    dilations = tuple(1 if n == 1 else gap for n, gap in zip(kernel_of(op), op.attrs["dilations"]))
+    if dilations != op.attrs["dilations"]:
+        return like(op, *op.inputs, dilations=dilations)
+    for axis, (stride, reach) in enumerate(zip(strides, reach_of(op))):
+        if stride > 1 and op.output.shape[axis + 1] == 1 and op.attrs["before"][axis] < reach:
+            extra = reach - op.attrs["before"][axis] - x.shape[axis + 1]
+            window = {
+                "strides": resized(strides, [axis]),
+                "after": resized(op.attrs["after"], [axis], max(extra, 0)),
+            }
+            return like(op, padded(x, axis + 1, 0, min(extra, 0)), *op.inputs[1:], **window)
+    return None
+
+
+@LAYERS.rule(nn.conv, quantized=True)
+def flatten_only_window(x: Value, weight: Value, groups: int, op: TensorOp) -> Value | None:
+    """HTP makes a FullyConnected of it, with the same fault as that has between reshapes."""
+    kernel, is_dense = weight.shape[1:-1], groups == 1 and set(op.attrs["dilations"]) == {1}
+    if not is_dense or set(op.output.shape[1:-1]) != {1} or kernel == (1, 1) or x.rank != 4:
+        return None
+    if not _looks_like_an_image(x, op):
+        return None
+    for axis, (size, before) in enumerate(zip(kernel, op.attrs["before"]), 1):
+        x = padded(x, axis, before, size - before - x.shape[axis])
+    x, weight = (reshaped(v, v.shape[0], 1, 1, v.size // v.shape[0]) for v in (x, weight))
+    return like(op, x, weight, *op.inputs[2:], **POINTWISE)
+
+
+@LAYERS.rule(nn.conv, quantized=True)
+def double_only_filter(x: Value, weight: Value, op: TensorOp) -> Value | None:
+    """With one output channel, HTP goes wrong on narrow images. A second one costs it nothing."""
+    if weight.shape[0] != 1 or x.rank != 4 or not all(v.constant for v in op.inputs[1:]):
+        return None
+    doubled = [nn.broadcast(v, shape=(2, *v.shape[1:])) for v in op.inputs[1:]]
+    return part(like(op, x, *doubled), 3, 0, 1)
+
+
+@LAYERS.rule(nn.conv, quantized=True)
 def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
     """A Conv2d, or with one group per channel a DepthWiseConv2d."""
     strides, dilations = op.attrs["strides"], op.attrs["dilations"]
     window = {**_window(op), "dilation": dilations, "out": op.output.type}
     is_inside = map(operator.lt, op.attrs["before"] + op.attrs["after"], reach_of(op) * 2)
     require(all(is_inside), "HTP is wrong for padding as wide as the kernel")
-    space, kernel = x.shape[1:3], weight.shape[1:3]
-    is_tiny = space == kernel or (weight.shape[0] == 1 and any(map(operator.lt, space, kernel)))
-    require(not (is_tiny and any(window["pad_amount"])), "HTP drops the padding of a tiny image")
+    is_whole = x.shape[1:3] == weight.shape[1:3] and dilations != (1, 1)
+    require(not is_whole, "HTP ignores the dilation of a kernel as large as the image")
+    is_thin = x.shape[3] == 1 and any(map(operator.lt, x.shape[1:3], reach_of(op)))
+    require(not is_thin, "HTP pads one channel wrongly if the kernel overhangs it")
     is_plain = groups == x.shape[-1] > 1 and dilations == (1, 1)
     require(weight.constant or is_plain, "HTP is wrong for a weight that varies")
     require_native(qnn.Conv2d, op)
@@ -201,8 +243,8 @@ def lower_avg_pool(x: Value, kernel: Shape, op: TensorOp) -> Value:
     require_native(qnn.PoolAvg2d, op)
 
     def with_zeros(image: Value) -> Value:
-        padded = nn.pad(image, **{side: (0, *op.attrs[side], 0) for side in ("before", "after")})
-        return rebuild(op, padded, before=(0, 0), after=(0, 0), quant=image.quant)
+        framed = nn.pad(image, **{side: (0, *op.attrs[side], 0) for side in ("before", "after")})
+        return rebuild(op, framed, before=(0, 0), after=(0, 0), quant=image.quant)
 
     shares = with_zeros(nn.const(np.ones((1, *x.shape[1:3], 1), x.dtype)))
     return nn.mul(with_zeros(x), 1 / shares, out=op.output.type)

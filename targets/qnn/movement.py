@@ -9,7 +9,7 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape, tensor, without_ones
+from fxdsl.dialects.types import BOOL, FLOATS, I8, I32, U8, Shape, tensor, without_ones
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -22,6 +22,7 @@ _WINDOWS = {nn.conv, nn.conv_transpose, nn.avg_pool}
 _WINDOWS |= {qnn.Conv2d, qnn.DepthWiseConv2d, qnn.TransposeConv2d, qnn.PoolAvg2d}
 _NEW_LAYOUT = {nn.transpose, nn.linear, nn.matmul, qnn.Transpose, qnn.FullyConnected, qnn.MatMul}
 _SEARCH_BUDGET = 200
+_NARROW_ROW = 64
 _HELD = {nn.constant: qnn.constant, nn.read_state: qnn.read_state, nn.write_state: qnn.write_state}
 
 
@@ -42,6 +43,13 @@ def lower_reshape(x: Value, op: TensorOp) -> Value:
     return qnn.Reshape(x, out=op.output.type)
 
 
+def _has_odd_windows(x: Value) -> bool:
+    if x.kind not in (qnn.Conv2d, qnn.DepthWiseConv2d):
+        return False
+    usual = [(1, 1), (2, 2)] if x.kind is qnn.Conv2d else [(1, 1)]
+    return x.attrs["stride"] not in usual or x.attrs["dilation"] != (1, 1)
+
+
 @MOVEMENT.rule(nn.transpose, quantized=True)
 def lower_transpose(x: Value, perm: Shape, op: TensorOp) -> Value:
     """HTP takes a transpose for a reshape if the shapes differ only in their axes of size one."""
@@ -50,6 +58,9 @@ def lower_transpose(x: Value, perm: Shape, op: TensorOp) -> Value:
         kept = [axis for axis in perm if x.shape[axis] != 1]
         bare = nn.transpose(nn.reshape(x, shape=sizes), perm=map(sorted(kept).index, kept))
         return nn.reshape(bare, shape=shape)
+    if perm == (0, 3, 1, 2) and _has_odd_windows(x):  # after which HTP cannot compile this form
+        pixels = nn.reshape(x, shape=(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]))
+        return nn.reshape(nn.transpose(pixels, perm=(0, 2, 1)), shape=shape)
     return direct(qnn.Transpose, op, perm=perm)
 
 
@@ -144,9 +155,14 @@ def _as_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
 def lower_gather(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
     """A Gather along the first or last axis. Along the others HTP's may be wrong."""
     require_native(qnn.Gather, op)
-    if axis in (0, x.rank - 1) and indices.rank:
+    row_bytes = math.prod(x.shape[axis + 1 :]) * x.type.storage.itemsize
+    is_narrow = axis < x.rank - 1 and x.type.storage not in FLOATS and row_bytes <= _NARROW_ROW
+    if axis in (0, x.rank - 1) and indices.rank and not is_narrow:
         return qnn.Gather(x, nn.cast(indices, dtype=I32), axis=axis, out=op.output.type)
     table, rows = _as_table(x, indices, axis)
+    if is_narrow:  # of such rows, HTP gives zeros for the last ones
+        columns = nn.gather(nn.transpose(table, perm=(1, 0)), rows, axis=1)
+        return nn.reshape(nn.transpose(columns, perm=(1, 0)), shape=op.output.shape)
     return nn.reshape(nn.gather(table, rows, axis=0), shape=op.output.shape)
 
 

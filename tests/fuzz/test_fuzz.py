@@ -25,6 +25,13 @@ def test_seeded_run(target, seeds):
     assert fuzzer.counts["run"] >= 0.85 * len(seeds)
 
 
+@pytest.mark.parametrize(("target", "scheme"), [("ethos-u85-256", "int8"), ("qnn", "a16w8")])
+def test_seeded_run_with_calibration(target, scheme):
+    fuzzer = Fuzzer(target, scheme)
+    assert [str(fault) for fault in fuzzer.faults(range(300, 348))] == []
+    assert fuzzer.counts["run"] >= 36
+
+
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
 def test_reduced_case(path):
     """Each once failed on the target that its name starts with."""

@@ -78,3 +78,12 @@ func.func @strided_slice_stays(%x: tensor<2x4xf32>) -> tensor<2x2xf32> {
   %0 = nn.slice %x {axis = 1, start = 0, stop = 4, step = 2} : tensor<2x2xf32>
   func.return %0 : tensor<2x2xf32>
 }
+
+// CHECK-LABEL: @extreme_of_equals(
+// CHECK-NEXT: nn.minimum %x, %y
+// CHECK-NEXT: func.return
+func.func @extreme_of_equals(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = nn.maximum %x, %x : tensor<2xf32>
+  %1 = nn.minimum %0, %y : tensor<2xf32>
+  func.return %1 : tensor<2xf32>
+}

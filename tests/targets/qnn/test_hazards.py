@@ -15,9 +15,9 @@ LOWEST = torch.finfo(torch.float32).min
 KEEP = torch.tensor([[True, True, False], [True, False, False], [False, True, True]])
 
 
-def convolved(image, weight):
+def convolved(image, weight, *options):
     """A convolution of a channels-last image, so that no transpose stands before it."""
-    return F.conv2d(image.permute(0, 3, 1, 2), weight)
+    return F.conv2d(image.permute(0, 3, 1, 2), weight, None, *options)
 
 
 HAZARDS = {
@@ -92,6 +92,22 @@ HAZARDS = {
         R(3, 3, 5, 5), torch.randint(9, (3, 3, 5, 5)),
     ),
     "a padded kernel as large as the image": (nn.Conv2d(8, 3, 3, 3, 1), R(2, 8, 3, 3)),
+    "kernels that overhang one channel": (
+        Call(lambda x, w: convolved(x, w, (1, 2), (2, 1)), w=R(3, 1, 5, 2)), R(1, 3, 1, 1),
+    ),
+    "the dilation of one tap": (
+        Call(lambda x, w: convolved(x, w, 1, (1, 0), (1, 2)), w=R(3, 3, 3, 1)), R(1, 4, 1, 3),
+    ),
+    "one window between reshapes": (
+        Call(lambda x, w: F.conv1d(x.mT, w), w=R(3, 2, 3)), R(1, 3, 2),
+    ),
+    "narrow rows of integers": (
+        lambda table, rows: table[rows], torch.randint(1, 99, (3, 2)), torch.randint(3, (192,)),
+    ),
+    "an outer product of integers": (
+        lambda a, b: (a.view(1, 4, 2, 48) * b.view(2, 4, 1, 48)).flatten(),
+        *torch.randint(-9, 9, (2, 384), dtype=torch.int32),
+    ),
     "a slope on rank 0": (F.leaky_relu, torch.tensor(-2.0)),
     "float16 padding": (lambda x: F.pad(x, (1, 2, 1, 1), value=1), R(2, 13).half()),
     "int8 reshaped": (lambda n: n.view(3, 2, 1, 2, 2).float(), torch.arange(-12, 12).char()),
