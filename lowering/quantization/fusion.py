@@ -40,6 +40,11 @@ def _is_exact(number: float, quantization: Quantization) -> bool:
     return bool(quantization.dequantize(quantization.quantize(np.array(number))) == number)
 
 
+def _sees_data(pool: TensorOp) -> bool:
+    axes = zip(*(pool.attrs[name] for name in ("kernel", "dilations", "before", "after")))
+    return all(max(pads) < (size if gap == 1 else 1) for size, gap, *pads in axes)
+
+
 def _only_quantized(value: Value) -> bool:
     """Whether every user rounds `value`, perhaps after ops that only pick from it."""
     pending = [value]
@@ -127,6 +132,7 @@ def dequantize_late(op: TensorOp) -> Value | None:
     require(all(other.quant == first.quant for other in others), "the operands' scales differ")
     require(first.dtype == op.output.dtype, "the integers stand for another type")
     require(op.kind is not nn.pad or _is_exact(op.attrs["value"], first.quant), "the fill rounds")
+    require(op.kind is not nn.max_pool or _sees_data(op), "a window may hold only -inf padding")
     return quant.dequantize(rebuild(op, *map(_stored, op.inputs), quant=first.quant))
 
 

@@ -70,7 +70,7 @@ HAZARDS = {
     "a gamma that varies": ("a16w8", lambda x, w: F.layer_norm(x, [3], w), R(128, 3), R(3)),
     "a narrow embedding": ("a16w8", nn.Embedding(4, 16), torch.randint(4, (64,))),
     "unequal strides": ("a16w8", nn.Conv2d(8, 32, 1, (3, 1)), R(1, 8, 4, 3)),
-    "a choice after a sum": ("a16w8", lambda x, y, c: (x + y).where(c, x), *R(2, 8, 3), R(8, 1) > 0),
+    "sum, then choice": ("a16w8", lambda x, y, c: (x + y).where(c, x), *R(2, 8, 3), R(8, 1) > 0),
     "a negative alpha": ("a16w8", lambda x: F.elu(-x.abs(), -0.25), R(4, 16)),
     "a padded kernel as large as the image": ("a16w8", nn.Conv2d(8, 3, 3, 3, 1), R(2, 8, 3, 3)),
 }  # fmt: skip
