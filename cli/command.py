@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import pkgutil
+import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -65,6 +66,8 @@ def execute(parser: Parser, argv: Sequence[str] | None) -> int:
 
     It is imported only now, so that help and mistakes are answered at once.
     """
+    if argv is None:  # being killed then cleans up as Ctrl-C does
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         arguments = parser.parse_args(argv)
         pkgutil.resolve_name(f"fxdsl.cli.{arguments.run}")(arguments)

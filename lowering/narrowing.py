@@ -171,8 +171,7 @@ def _narrow_attribute(value: Any) -> Any:
 def _compared_beyond_int32(op: TensorOp, result: Value) -> Value:
     """Against a constant that lies beyond int32, every narrow value compares as zero does."""
     for bound in (value for value in op.inputs if value.constant is not None):
-        beyond = (bound.array < _INT32[0]) | (bound.array > _INT32[1])
-        if beyond.any():
+        if bound.dtype == I64 and (beyond := bound.array != bound.array.astype(I32)).any():
             known = rebuild(op, *(value if value is bound else 0 for value in op.inputs))
             result = nn.select(nn.const(beyond), known, result)
     return result

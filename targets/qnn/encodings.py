@@ -21,9 +21,10 @@ from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
 ENCODINGS = RuleSet("fit-encodings")
 
 _UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
-_SHARING = PICKING | {nn.scatter_elements}
+_FINEST_SCORE = 2.0**-14
+"""On finer steps, HTP's softmax is off by up to a half."""
 # HTP's integer forms of these go wrong at a pole or a jump.
-_ONLY_IN_FLOAT = {nn.cast, nn.log, nn.rsqrt, nn.floor, nn.ceil, nn.round}
+_ONLY_IN_FLOAT = {nn.cast, nn.log, nn.floor, nn.ceil, nn.round}
 _FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
 (x,) = captures("x")
 
@@ -121,6 +122,12 @@ def fit_encodings(op: TensorOp) -> Replacement:
     return quant.quantize(fitted, out=op.output.type) if op.output.quant else fitted
 
 
+def _shares_encoding(op: TensorOp) -> bool:
+    """Whether HTP copies the stored integers, whatever the result's encoding says."""
+    is_nearest = op.kind is nn.resize and op.attrs["mode"] == "nearest"
+    return op.kind in PICKING or op.kind is nn.scatter_elements or is_nearest
+
+
 def _storage(op: TensorOp) -> DType:
     """The widest that the op has, or 16 bits if its fixed range would waste most of 8."""
     if op.kind in _FIXED_RESULTS and op.output.quant:
@@ -176,7 +183,7 @@ def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:
         low, high = _FIXED_RESULTS[op.kind]
         step = (high - low) / (1 << 8 * storage.itemsize)
         return Quantization.of(storage, step, round(-low / step))
-    if op.kind in _SHARING:
+    if _shares_encoding(op):
         data = floats(op.inputs)
         source = data[0].quant if len(data) == 1 and op.kind is not nn.pad else None
         return (source and native(source)) or native(op.output.quant)
@@ -194,13 +201,15 @@ def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | No
         return quant.quantize(value, quant=_weight_encoding(op))
     if index > 0 and value.constant and (op.kind in WEIGHTED or op.kind in NORMS):
         return value  # its encoding depends on the others', and the op's own rule gives it
-    if op.kind in _SHARING:
+    if _shares_encoding(op):
         return quant.quantize(value, quant=result)
     if (wanted := value.quant and native(value.quant, storage)) is None:
         value = quantize_constant(value, storage)
         wanted = value.quant
     if op.kind is nn.matmul and index == 1 and storage == U16:
         wanted = _second_factor(value)
+    if op.kind is nn.softmax and wanted and wanted.scale < _FINEST_SCORE:
+        wanted = Quantization.of(wanted.storage, _FINEST_SCORE, wanted.zero_point)
     return quant.quantize(value, quant=wanted)
 
 

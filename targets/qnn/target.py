@@ -31,8 +31,9 @@ from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
 from fxdsl.targets.qnn.runner import Emulator, delegate_for, program_for
 from fxdsl.targets.qnn.signature import fit_runtime, fits_runtime, quantize_ports
+from fxdsl.targets.qnn.windows import WINDOWS
 
-RULES = RuleSet.of("lower-to-qnn", ELEMENTWISE, LAYERS, MOVEMENT)
+RULES = RuleSet.of("lower-to-qnn", ELEMENTWISE, LAYERS, WINDOWS, MOVEMENT)
 _PREPARATIONS = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
 
 

@@ -29,11 +29,12 @@ _ONLY_ON_U85 = {
 
 def has_form(npu: Npu, op: TensorOp) -> bool:
     """Guards the NPU's rules, so that a form which it lacks is decomposed."""
-    if op.kind in (nn.conv, nn.conv_transpose):
+    if op.kind in (nn.linear, nn.conv, nn.conv_transpose):
         x, *parameters = op.inputs
         has_volumes = npu.is_u85 and x.type.storage == I8
-        require(x.rank < 5 or has_volumes, "only the U85 has it in 3-D, and only in 8 bits")
-        may_vary = npu.is_u85 and op.kind is nn.conv
+        is_flat = x.rank < 5 or op.kind is nn.linear
+        require(is_flat or has_volumes, "only the U85 has it in 3-D, and only in 8 bits")
+        may_vary = npu.is_u85 and op.kind is not nn.conv_transpose
         require(may_vary or all(map(is_fixed, parameters)), "its weight or bias varies")
     if npu.is_u85:
         return True
@@ -43,7 +44,7 @@ def has_form(npu: Npu, op: TensorOp) -> bool:
     elif op.kind is nn.resize:
         factors = {new / old for old, new in zip(op.inputs[0].shape[1:], op.attrs["space"])}
         is_simple = op.attrs["mode"] == "nearest" and factors in ({2}, {4}, {8})
-        require(is_simple, "it is not to the nearest pixel by 2, 4 or 8")
+        require(is_simple and op.output.shape[0] == 1, "it is not of one image by 2, 4 or 8")
     elif op.kind is nn.reverse:
         is_spatial = op.output.rank - op.attrs["axis"] in (2, 3)
         require(is_spatial and op.output.type.storage != I32, "it is not along rows or columns")
@@ -70,6 +71,8 @@ def _missing_feature(op: TensorOp) -> str | None:
         return "boolean tensors"
     if op.kind is tosa.matmul and op.inputs[0].type.storage != I8:
         return "16-bit matrix products"
+    if op.kind is tosa.logical_left_shift and op.output.dtype != I32:
+        return "shifts of narrow integers"
     if op.kind is tosa.argmax:
         shape = op.inputs[0].shape
         if op.attrs["axis"] != len(shape) - 1 or shape[-1] > 127:

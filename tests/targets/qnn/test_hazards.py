@@ -62,6 +62,7 @@ HAZARDS = {
     "scores far apart": (lambda x: x.log_softmax(1)[:, 0], torch.tensor([[314.0, 1], [1, 2]])),
     "integers of rank 5": (lambda n: (n.amax((1, 4)), n > 2), torch.randint(5, (2, 3, 2, 2, 3))),
     "a square transpose": (lambda x: x.permute(0, 2, 3, 1).reshape(1, 64) * 2, R(1, 8, 1, 8)),
+    "nine rows of heads": (lambda x: F.rms_norm(x, [64]), R(1, 9, 16, 64)),
     "norms of few channels": (
         Call(lambda x, w: (F.rms_norm(x, [8], w), F.layer_norm(x, [8], w, w)), w=R(8)),
         R(1, 16, 4, 8),

@@ -14,6 +14,7 @@ from tests.support import Call, assert_on_target, op_counts
 torch.manual_seed(0)
 R = torch.randn
 Q = torch.ops.quantized_decomposed
+UP = nn.Upsample(scale_factor=2)
 BIASED_MASK = R(4, 4) + torch.full((4, 4), -torch.inf).triu(1)
 DECIBELS = {"int8": 22, "a16w8": 38, "a16w4": 17}
 
@@ -69,6 +70,8 @@ HAZARDS = {
     "a bias that varies": ("int8", Call(lambda x, b, w: F.linear(x, w, b), w=R(8, 8)), *R(2, 8)),
     "a gamma that varies": ("a16w8", lambda x, w: F.layer_norm(x, [3], w), R(128, 3), R(3)),
     "a narrow embedding": ("a16w8", nn.Embedding(4, 16), torch.randint(4, (64,))),
+    "nearest pixels": ("a16w8", lambda x: torch.cat([y := UP(x), y * 3]), R(1, 3, 4, 4)),
+    "faint scores": ("a16w8", lambda x: (x @ x.T).softmax(1), R(4, 8) / 50),
     "unequal strides": ("a16w8", nn.Conv2d(8, 32, 1, (3, 1)), R(1, 8, 4, 3)),
     "sum, then choice": ("a16w8", lambda x, y, c: (x + y).where(c, x), *R(2, 8, 3), R(8, 1) > 0),
     "a negative alpha": ("a16w8", lambda x: F.elu(-x.abs(), -0.25), R(4, 16)),
@@ -129,6 +132,9 @@ GRAPHS = {
             **WEIGHT,
         ),
         R(3, 8),
+    ),
+    "a resize to another scale": (
+        lambda x: qdq(F.interpolate(qdq(x, 0.03), scale_factor=2), 0.06), R(1, 3, 4, 4),
     ),
     "integers in and out": (
         lambda n: (quant(dequant(n, 0.05, 3).relu(), 0.05, -100), dequant(n, 0.1), n.int()),
