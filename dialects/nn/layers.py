@@ -93,7 +93,9 @@ def group_norm(
 ) -> Array:
     """Normalizes each group of channels (the last axis) over space. Instance norm is one each."""
     grouped = x.reshape(x.shape[0], math.prod(x.shape[1:-1]), groups, x.shape[-1] // groups)
-    return _affine(_standardized(grouped, (1, 3), eps).reshape(x.shape), scale, shift)
+    # NumPy sums accurately only along the axes that are last in memory.
+    unit = _standardized(np.ascontiguousarray(grouped.swapaxes(1, 2)), (2, 3), eps)
+    return _affine(unit.swapaxes(1, 2).reshape(x.shape), scale, shift)
 
 
 def _attention_type(

@@ -146,7 +146,7 @@ def conv_transpose(
     """
     full = _spread(x.shape[1:-1], weight.shape[1:-1], strides, dilations)
     extended = (n + max(0, -high) for n, high in zip(full, after))
-    result = np.zeros((x.shape[0], *extended, weight.shape[0]), x.dtype)
+    result = np.zeros((x.shape[0], *extended, weight.shape[0]), np.result_type(x, weight))
     for tap in np.ndindex(*weight.shape[1:-1]):
         index = _tap_index(tap, x.shape[1:-1], strides, dilations)
         result[index] += _mix_channels(x, weight[:, *tap], groups)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import F32, HALVES, Shape, finite_range
+from fxdsl.dialects.types import BF16, F32, HALVES, Shape, finite_range
 from fxdsl.lowering.rules import RuleSet, require
 
 COMPOSITES = RuleSet("decompose-composites")
@@ -114,6 +114,9 @@ def decompose_attention(
 ) -> Value:
     """Two matmuls and a softmax. Query heads that share a key become rows, so no key is copied."""
     require(key.size, "there are no keys")
+    if query.dtype == BF16:  # whose eight bits cannot tell large scores apart
+        wide = [nn.cast(v, dtype=F32) for v in (query, key, value, mask) if v is not None]
+        return nn.cast(nn.attention(*wide, scale=scale), dtype=BF16)
     *batch, heads, length, _ = query.shape
 
     def times(left: Value, right: Value) -> Value:

@@ -23,6 +23,7 @@ RANKS = RuleSet.of("lower-ranks", merge_reshapes)
 
 def _require_high_rank(op: TensorOp) -> None:
     require(has_high_rank(op), "its rank is low already")
+    require(all(value.size for value in op.inputs), "it is empty")
 
 
 @RANKS.rule(*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize, quantized=True)

@@ -51,7 +51,7 @@ def fuse_attention(
     """softmax(query @ keys * scale + mask) @ value"""
     last = weights.rank - 1
     require(weights.attrs["axis"] == last, "the softmax is not over the keys")
-    require(weights.shape == products.shape, "the mask broadcasts the scores")
+    require(weights.shape == products.shape == (guard or weights).shape, "the scores are broadcast")
     require(query.rank == keys.rank == value.rank, "the operands differ in rank")
     require(keys.shape[:-2] == value.shape[:-2], "key and value differ in their heads")
     shares_one_head = (*query.shape[:-3], 1)

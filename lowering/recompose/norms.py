@@ -196,7 +196,7 @@ def fuse_softmax(x: Value, axes: Shape) -> Value:
 
 @NORMS.rule(x - nn.log(_total))
 def fuse_log_softmax(x: Value, axes: Shape) -> Value:
-    """x - log(sum(exp(x)))"""
+    """x - log(sum(exp(x))). The fused op is also right where this spelling overflows."""
     return nn.log_softmax(x, axis=_one_axis(axes))
 
 

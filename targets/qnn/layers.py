@@ -115,7 +115,8 @@ def lower_norm(
     require(x.shape[-1] > 1 or not x.quant, "HTP cannot normalize one integer")
     require_native(kind := _NORMS[op.kind], op)
     # Over several outer axes, the float RmsNorm gives garbage for some sizes, such as nine.
-    if x.rank > 2 and not x.quant and (kind is qnn.RmsNorm or x.shape[-1] <= _SHALLOW):
+    is_stacked = kind is qnn.RmsNorm and math.prod(x.shape[:-2]) > 1
+    if x.rank > 2 and not x.quant and (is_stacked or x.shape[-1] <= _SHALLOW):
         return _on_rows(op)
     return kind(x, *_gamma_and_beta(x, scale, shift), epsilon=eps, axes=axes, out=op.output.type)
 

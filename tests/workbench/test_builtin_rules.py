@@ -44,6 +44,7 @@ LIKE = {
     "keep-broadcast-small": large_repeating_constant,
     "cancel-reshapes-around-elementwise": nn.reshape(nn.rsqrt(nn.reshape(x) + y)),
     "shuffle-in-place": shuffle_before_a_pool,
+    "fuse-log-softmax": (tame := nn.clamp(x, min=-9, max=9)) - nn.log(nn.sum(nn.exp(tame))),
     "unflatten-batch": nn.reshape(x) @ y,
 }
 

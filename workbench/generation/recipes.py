@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.errors import check
+from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.nn.shapes import inverse, resized
 from fxdsl.dialects.types import BOOL, F32, FLOATS, I32, I64, DType, Shape, tensor
@@ -291,6 +292,10 @@ def _linear(site: "Site") -> None:
     site.optional(2, [outputs])
 
 
+def _is_moderate(value: Value) -> bool:
+    return abs(value.scalar or 0) < 1e4 and (not value.kind or all(map(_is_moderate, value.inputs)))
+
+
 @recipe(nn.attention)
 def _attention(site: "Site") -> None:
     *batch, heads, length, width = site.shape(3)
@@ -298,7 +303,7 @@ def _attention(site: "Site") -> None:
     size, keys = site.size("size"), site.size("keys")
     query = site.operand(0, (*batch, heads, length, size))
     key = site.operand(1, (*batch, shared, keys, size))
-    check(all(abs(v.scalar or 0) < 1e4 for v in (query, key)), "only a mask hides scores")
+    check(_is_moderate(query) and _is_moderate(key), "only a mask hides scores")
     site.operand(2, (*batch, shared, keys, width))
     mask = site.choose("mask", ((length, keys), (keys,), (*batch, heads, length, keys)))
     site.optional(3, mask, site.choose("hides", ((), (0.0, 0.0, -math.inf))))

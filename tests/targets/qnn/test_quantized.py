@@ -134,7 +134,7 @@ GRAPHS = {
         R(3, 8),
     ),
     "a resize to another scale": (
-        lambda x: qdq(F.interpolate(qdq(x, 0.03), scale_factor=2), 0.06), R(1, 3, 4, 4),
+        lambda x: qdq(F.interpolate(qdq(x, 0.03), scale_factor=2), 0.07), R(1, 3, 4, 4),
     ),
     "integers in and out": (
         lambda n: (quant(dequant(n, 0.05, 3).relu(), 0.05, -100), dequant(n, 0.1), n.int()),
