@@ -1,41 +1,28 @@
-"""Lowering elementwise ops and conversions."""
+"""Lowering elementwise ops."""
 
 import math
 
 import numpy as np
 
-from fxdsl.dialects import nn, quant
+from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import (
-    BF16,
-    BOOL,
-    DTYPE_NAMES,
-    F16,
-    F32,
-    FLOATS,
-    I8,
-    I16,
     I32,
-    I64,
-    U8,
-    U16,
-    DType,
     finite_range,
-    tensor,
 )
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
-from fxdsl.targets.qnn.encodings import has_full_range, in_float, native, scalar_like
+from fxdsl.targets.qnn.encodings import scalar_like
 from fxdsl.targets.qnn.float16 import (
+    FIRST_WHOLE,
     LARGEST,
-    ends_in,
     float16_bound,
     inner_range,
     largest,
     saturated,
 )
-from fxdsl.targets.qnn.limits import require_native, require_ranks, require_sizes
+from fxdsl.targets.qnn.limits import require_native
 
 ELEMENTWISE = RuleSet("lower-elementwise-to-qnn")
 
@@ -71,82 +58,12 @@ _DIRECT = {
 # Beyond these magnitudes HTP's float results are nonsense, and the true ones no longer change.
 _DOMAINS = {nn.exp: 80, nn.atan: 1 << 14}
 _LARGEST_EXPONENT = 5  # a power takes the exponential of up to this times the base's logarithm
-_MAY_VANISH = {quant.quantize, nn.clamp, nn.identity, nn.cast}
-_READERS_OF_INTEGERS = {None, *(k for k in nn.COMPUTING_OPS if not k.moves_data)} - _MAY_VANISH
-_FLOATS = (F16, BF16, F32)
-_FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
 
 
 def direct(kind: OpKind, op: TensorOp, **parameters: object) -> Value:
     """`op` as one QNN op on the same operands."""
     require_native(kind, op)
     return kind(*map(saturated, op.inputs), out=op.output.type, **parameters)
-
-
-@ELEMENTWISE.rule(nn.equal, nn.greater, nn.greater_equal)
-def compare_integers(a: Value, b: Value, op: TensorOp) -> Value | None:
-    """Before a Select, HTP misreads a table of bounds. A difference saturates, so is safe."""
-    is_table = a.dtype == I32 and b.constant and b.scalar is None
-    return op.kind(a - b, 0) if is_table else None
-
-
-@ELEMENTWISE.rule(nn.add, nn.sub, nn.mul)
-def drop_single_channel(op: TensorOp) -> Value | None:
-    """With one channel, HTP takes the first number of a constant for all of them."""
-    shape = op.output.shape
-    has_table = any(value.constant and value.size > 1 for value in op.inputs)
-    if not (has_table and op.output.is_float and shape[-1] == 1):
-        return None
-    operands = [nn.reshape(value, shape=value.shape[:-1]) for value in op.inputs]
-    return nn.reshape(op.kind(*operands), shape=shape)
-
-
-@ELEMENTWISE.rule(nn.mul)
-def scale_before_table(a: Value, b: Value) -> Value | None:
-    """(x + table) * number as x * number + a new table, because HTP merges the first wrongly."""
-    total, number = (b, a) if a.constant else (a, b)
-    if total.kind not in (qnn.Add, qnn.Subtract) or not total.is_float or number.scalar is None:
-        return None
-    if not any(v.constant and v.size > math.prod(v.shape[-1:]) for v in total.inputs):
-        return None
-    terms = [(nn.const(v.constant) if v.constant else v) * number for v in total.inputs]
-    return terms[0] + terms[1] if total.kind is qnn.Add else terms[0] - terms[1]
-
-
-@ELEMENTWISE.rule(nn.add, nn.sub, nn.mul, nn.div)
-def samples_as_rows(op: TensorOp) -> Value | None:
-    """With one number per image of a batch, HTP may use the first one for all."""
-    shape = op.output.shape
-    if len(shape) != 4 or shape[0] == 1 or not op.output.is_float or not op.output.size:
-        return None
-    shapes = {value.shape for value in op.inputs}
-    if (shape[0], 1, 1, 1) not in shapes or not shapes <= {(shape[0], 1, 1, 1), shape}:
-        return None
-    rows = [nn.reshape(value, shape=(shape[0], value.size // shape[0])) for value in op.inputs]
-    return nn.reshape(op.kind(*rows), shape=shape)
-
-
-@ELEMENTWISE.rule(nn.mul, quantized=True)
-def spread_outer_product(a: Value, b: Value, op: TensorOp) -> Value | None:
-    """On integers, HTP may drop the reshapes that make a product an outer one."""
-    is_outer = not (a.constant or b.constant or op.output.size in (a.size, b.size))
-    if not is_outer or a.type.storage in FLOATS:
-        return None
-    require_native(qnn.Multiply, op)
-    return qnn.Multiply(nn.broadcast(a, shape=op.output.shape), b, out=op.output.type)
-
-
-@ELEMENTWISE.rule(nn.select, quantized=True)
-def select_in_one_row(op: TensorOp) -> Value | None:
-    """In 16 bits, HTP may lay out a sum anew, and then find that the condition does not fit it."""
-    shape = op.output.shape
-    is_wide = op.output.quant and op.output.type.storage == U16
-    reads_sum = any(value.kind in (qnn.Add, qnn.Subtract) for value in op.inputs)
-    if not (is_wide and reads_sum and len(shape) > 1):
-        return None
-    full = [value if value.size == 1 else nn.broadcast(value, shape=shape) for value in op.inputs]
-    flat = [nn.reshape(value, shape=(value.size,)) for value in full]
-    return nn.reshape(nn.select(*flat, quant=op.output.quant), shape=shape)
 
 
 @ELEMENTWISE.rule(*_DIRECT, quantized=True)
@@ -189,7 +106,7 @@ def lower_log(x: Value, op: TensorOp) -> Value:
 def lower_round(x: Value, op: TensorOp) -> Value:
     """HTP rounds large odd numbers, which are whole already, to even ones."""
     result = direct(qnn.Round, op)
-    return nn.select(nn.abs(x) < _FIRST_WHOLE, result, x)
+    return nn.select(nn.abs(x) < FIRST_WHOLE, result, x)
 
 
 @ELEMENTWISE.rule(nn.pow)
@@ -225,6 +142,7 @@ def lower_elu(alpha: float, op: TensorOp) -> Value:
 @ELEMENTWISE.rule(nn.hardsigmoid, quantized=True)
 def lower_hardsigmoid(op: TensorOp) -> Value:
     """Operation 2 of QNN's general activation."""
+    require(op.is_quantized, "in float, HTP's is wrong after a ReLU")
     return direct(qnn.Neuron, op, operation=2, alpha=1 / 6, beta=0.5)
 
 
@@ -234,81 +152,3 @@ def lower_leaky_relu(x: Value, slope: float, op: TensorOp) -> Value:
     require_native(qnn.Prelu, op)
     slopes = nn.reshape(scalar_like(x, slope), shape=(1,) if x.rank else ())
     return qnn.Prelu(x, slopes, out=op.output.type)
-
-
-def _cast(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else qnn.Cast(x, out=tensor(x.shape, dtype))
-
-
-@ELEMENTWISE.rule(nn.cast)
-def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
-    """Most pairs go through int32. QNN's Cast saturates, and to bool it is not `!= 0`."""
-    require(x.dtype in (*_FLOATS, BOOL, U8, I8, I16, I32, I64), "HTP cannot read this type")
-    require(dtype in (*_FLOATS, BOOL, U8, I8, I32, I64), f"HTP cannot give {DTYPE_NAMES[dtype]}")
-    require_sizes(op)  # casts among integers work on flat tensors, so at any rank
-    if x.dtype in (I8, I64):
-        return nn.cast(_cast(x, I32), dtype=dtype)
-    if dtype == I64:
-        return _cast(nn.cast(x, dtype=I32), I64)
-    if (x.dtype, dtype) != (I32, I8):
-        require_ranks(op)
-    if dtype == BOOL:
-        x = x if x.is_float else _cast(x, I32)
-        return qnn.NotEqual(x, 0, out=op.output.type)
-    if x.dtype == BOOL:
-        return _cast(x, dtype)
-    if not x.is_float:
-        x = _cast(x, I32)
-    elif dtype not in _FLOATS:
-        # Cast truncates or rounds, by shape. Large numbers are whole, and float16 would move them.
-        whole = nn.select(x < 0, nn.ceil(x), nn.floor(x))
-        x = nn.select(nn.abs(x) < _FIRST_WHOLE, _cast(whole, I32), _cast(x, I32))
-    if dtype in (U8, I8):
-        lowest = finite_range(dtype)[0]
-        flat = nn.reshape(x - lowest, shape=(x.size,))
-        x = nn.reshape(qnn.Mod(flat, 256, out=flat.type), shape=x.shape) + lowest
-    return _cast(x, dtype)
-
-
-@ELEMENTWISE.rule(quant.quantize, quantized=True)
-def lower_quantize(x: Value, op: TensorOp) -> Value:
-    """HTP saturates at the limits of the storage, so narrower ones take a clamp."""
-    type_, goal = op.output.type, op.output.quant
-    assert goal is not None
-    (require_sizes if x.quant else require_ranks)(op)  # a Convert works on flat tensors too
-    require(native(goal), "HTP's activations have 8 or 16 bits")
-    kind = qnn.Convert if x.quant else qnn.Quantize
-    low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
-    if x.quant is None and not ends_in(op, _READERS_OF_INTEGERS, _MAY_VANISH):
-        x = nn.clamp(x, min=low, max=high)  # HTP drops a Quantize that only a Dequantize reads
-        if goal.storage.itemsize == 1:
-            x = nn.round(x / float(goal.scale)) * float(goal.scale)
-    if has_full_range(goal):
-        return kind(x, out=type_)
-    whole = kind(x, out=type_.with_quant(native(goal)))
-    return qnn.Convert(
-        qnn.ReluMinMax(whole, min_value=low, max_value=high, out=whole.type), out=type_
-    )
-
-
-@ELEMENTWISE.rule(quant.dequantize, quantized=True)
-def lower_dequantize(x: Value, op: TensorOp) -> Value:
-    """A constant that float ops read is stored as floats."""
-    if x.constant is not None:
-        return in_float(x)
-    require_ranks(op)
-    require(x.quant and native(x.quant), "HTP's activations have 8 or 16 bits")
-    return qnn.Dequantize(x, out=op.output.type)
-
-
-@ELEMENTWISE.rule(quant.storage_cast, quantized=True)
-def lower_storage_cast(x: Value, op: TensorOp) -> Value:
-    """By arithmetic, which is exact for bytes. HTP would merge a Cast with its neighbours."""
-    steps = x.quant or op.output.quant
-    assert steps is not None
-    require(steps.per_tensor and steps.storage.itemsize == 1, "HTP has this only for plain bytes")
-    scale, zero_point = float(steps.scale), int(steps.zero_point)
-    if x.quant is None:
-        real = (nn.cast(x, dtype=op.output.dtype) - zero_point) * scale
-        return quant.quantize(real, quant=steps)
-    return nn.cast(nn.round(quant.dequantize(x) / scale) + zero_point, dtype=op.output.dtype)

@@ -203,6 +203,8 @@ def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | No
         return value  # its encoding depends on the others', and the op's own rule gives it
     if _shares_encoding(op):
         return quant.quantize(value, quant=result)
+    if op.kind in WEIGHTED and _is_dropped_conversion(value, storage):
+        value = value.inputs[0]  # or else the bias would be in the steps of the wrong tensor
     if (wanted := value.quant and native(value.quant, storage)) is None:
         value = quantize_constant(value, storage)
         wanted = value.quant
@@ -211,6 +213,14 @@ def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | No
     if op.kind is nn.softmax and wanted and wanted.scale < _FINEST_SCORE:
         wanted = Quantization.of(wanted.storage, _FINEST_SCORE, wanted.zero_point)
     return quant.quantize(value, quant=wanted)
+
+
+def _is_dropped_conversion(value: Value, storage: DType) -> bool:
+    """Where HTP cannot merge a conversion into the op before it, it has a layer read past it."""
+    if value.kind is not quant.quantize or not (source := value.inputs[0]).kind:
+        return False
+    is_forced = source.kind in _FIXED_RESULTS or _shares_encoding(source.producer)
+    return is_forced and source.quant is not None and source.type.storage == storage
 
 
 def _second_factor(value: Value) -> Quantization:

@@ -21,6 +21,7 @@ from fxdsl.dialects.types import BF16, F16, F32, F64, I32, Quantization, finite_
 from fxdsl.lowering.rules import RuleSet, captures, require, shared
 
 LARGEST = finite_range(F16)[1]
+FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
 _SECOND_LARGEST = LARGEST - 32
 _SMALLEST_NORMAL, _SMALLEST = 2.0**-14, 2.0**-24
 # Angles in fixed point: two digits of a position times half a turn stay within int32.

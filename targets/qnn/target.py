@@ -23,6 +23,8 @@ from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.pte import Method, write_pte
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn import htp
+from fxdsl.targets.qnn.conversions import CONVERSIONS
+from fxdsl.targets.qnn.detours import DETOURS
 from fxdsl.targets.qnn.elementwise import ELEMENTWISE
 from fxdsl.targets.qnn.emitter import compile_context
 from fxdsl.targets.qnn.encodings import ENCODINGS
@@ -33,7 +35,7 @@ from fxdsl.targets.qnn.runner import Emulator, delegate_for, program_for
 from fxdsl.targets.qnn.signature import fit_runtime, fits_runtime, quantize_ports
 from fxdsl.targets.qnn.windows import WINDOWS
 
-RULES = RuleSet.of("lower-to-qnn", ELEMENTWISE, LAYERS, WINDOWS, MOVEMENT)
+RULES = RuleSet.of("lower-to-qnn", DETOURS, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
 _PREPARATIONS = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
 
 

@@ -15,6 +15,8 @@ from tests.fuzz.snippets import SNIPPETS
 from tests.fuzz.tracing import Tracer
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 16, 17)
+WIDE_SIZES = (32, 33, 45, 64, 96)
+"""NPUs work in tiles, so they take other paths from these sizes on."""
 RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 4, 5, 5, 6)
 DTYPES = (torch.float32,) * 12 + (torch.float16,) * 2 + (torch.bfloat16, torch.int32, torch.int64)
 DTYPES += (torch.bool, torch.uint8, torch.int8)
@@ -65,6 +67,10 @@ class Draw(random.Random):
         shape = [self.size() for _ in range(self.choice(RANKS))]
         while np.prod(shape) > LARGEST_SIZE / 8:
             shape[shape.index(max(shape))] //= 2
+        if shape and self.chance(0.3):
+            shape[self.pick(-1, self.randrange(len(shape)))] = self.choice(WIDE_SIZES)
+            while np.prod(shape) > LARGEST_SIZE / 2:
+                shape[shape.index(sorted(shape)[-2])] //= 2
         if shape and self.chance(0.015):
             shape[self.randrange(len(shape))] = 0
         return shape

@@ -62,6 +62,9 @@ HAZARDS = {
     "scores far apart": (lambda x: x.log_softmax(1)[:, 0], torch.tensor([[314.0, 1], [1, 2]])),
     "integers of rank 5": (lambda n: (n.amax((1, 4)), n > 2), torch.randint(5, (2, 3, 2, 2, 3))),
     "a square transpose": (lambda x: x.permute(0, 2, 3, 1).reshape(1, 64) * 2, R(1, 8, 1, 8)),
+    "a hard sigmoid after a ReLU": (lambda x: F.hardsigmoid(x.relu()), R(9, 7, 8) * 3),
+    "a shift and then a scale": (Call(lambda x, v: (x + v) * 0.7, v=R(16)), R(12, 16)),
+    "a sigmoid of a product": (lambda x, y: (x * y).sigmoid(), R(3, 32, 32), R(32, 1)),
     "nine rows of heads": (lambda x: F.rms_norm(x, [64]), R(1, 9, 16, 64)),
     "norms of few channels": (
         Call(lambda x, w: (F.rms_norm(x, [8], w), F.layer_norm(x, [8], w, w)), w=R(8)),

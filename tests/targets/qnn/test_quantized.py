@@ -71,6 +71,7 @@ HAZARDS = {
     "a gamma that varies": ("a16w8", lambda x, w: F.layer_norm(x, [3], w), R(128, 3), R(3)),
     "a narrow embedding": ("a16w8", nn.Embedding(4, 16), torch.randint(4, (64,))),
     "nearest pixels": ("a16w8", lambda x: torch.cat([y := UP(x), y * 3]), R(1, 3, 4, 4)),
+    "a bias after a sigmoid": ("a16w8", nn.Sequential(nn.Sigmoid(), nn.Linear(4, 16)), R(12, 4)),
     "faint scores": ("a16w8", lambda x: (x @ x.T).softmax(1), R(4, 8) / 50),
     "unequal strides": ("a16w8", nn.Conv2d(8, 32, 1, (3, 1)), R(1, 8, 4, 3)),
     "sum, then choice": ("a16w8", lambda x, y, c: (x + y).where(c, x), *R(2, 8, 3), R(8, 1) > 0),
