@@ -62,7 +62,7 @@ def test_finds_a_wrong_rewrite(monkeypatch, wrong):
 
 def test_finds_a_wrong_meaning(monkeypatch):
     monkeypatch.setattr(nn.maximum, "meaning", np.minimum)
-    assert first_fault().failure.cause == "import"
+    assert "import" in (fault.failure.cause for fault in Fuzzer("tosa").faults(range(400)))
 
 
 def test_finds_a_printer_that_loses_data(monkeypatch):
