@@ -89,8 +89,10 @@ def execute(parser: Parser, argv: Sequence[str] | None) -> int:
         print(render(_explained(error)), file=sys.stderr)
         return FAILED
     finally:
-        if argv is None:
-            gc.freeze()  # the process ends here, and need not search its objects for cycles first
+        # The process ends here, and need not search its objects for cycles first. But Triton, which
+        # CUDA builds of torch load, would then list all of its own as leaks.
+        if argv is None and "triton" not in sys.modules:
+            gc.freeze()
 
 
 def _explained(error: Exception) -> CompileError:

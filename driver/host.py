@@ -217,7 +217,7 @@ def write_program(
 
 def _require_kernels(methods: Sequence[Any]) -> None:
     """An ATen op that the stock runtime lacks would fail only when the file is loaded."""
-    from executorch.extension.pybindings import _portable_lib as runtime
+    from executorch.extension.pybindings import portable_lib as runtime
 
     used = {f"{op.name}.{op.overload}".rstrip(".") for plan in methods for op in plan.operators}
     missing = {name for name in used if name.startswith("aten::")}

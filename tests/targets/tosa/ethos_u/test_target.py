@@ -58,6 +58,7 @@ def test_the_payload_is_the_one_that_executorch_makes_of_the_same_tosa(target):
     (delegate,) = program.execution_plan[0].delegates
     flags = EthosUCompileSpec(target).compiler_flags
     expected = vela_compile(bytes(artifact.binary.serialize(".tosa")), flags)
+    expected = getattr(expected, "processed_bytes", expected)  # as newer releases return it
     assert (delegate.id, program.backend_delegate_data[0].data) == ("EthosUBackend", expected)
 
 
