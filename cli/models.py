@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.cli.command import Arguments
 from fxdsl.cli.streams import quoting, read_ir
+from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import check_writable, file_errors, is_stream
 from fxdsl.dialects.function import Function, function_named, methods
@@ -18,7 +19,6 @@ from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import Array
 from fxdsl.driver.arrays import in_order, read_arrays, samples
-from fxdsl.lowering.passes import paused_garbage_collection
 from fxdsl.workbench.inputs import given_or_seeded
 
 if TYPE_CHECKING:
@@ -46,10 +46,9 @@ class Model:
             return self.given
         from fxdsl.frontend.importer import ProgramImporter, import_program
 
-        with paused_garbage_collection():
-            if getattr(self.arguments, "fallback", False):  # the CPU takes what is refused here
-                return ProgramImporter(self.given, self.sizes).module
-            return import_program(self.given, self.sizes)
+        if getattr(self.arguments, "fallback", False):  # the CPU takes what is refused here
+            return ProgramImporter(self.given, self.sizes).module
+        return import_program(self.given, self.sizes)
 
     @property
     def function(self) -> Function:

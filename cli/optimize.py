@@ -11,6 +11,7 @@ from fxdsl.cli import extensions
 from fxdsl.cli.command import Arguments, Failed
 from fxdsl.cli.diagnostics import render, unmet_expectations
 from fxdsl.cli.streams import quoting, read_ir, write_ir, write_parts
+from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.files import check_writable
 from fxdsl.dialects.function import all_ops, verify
@@ -19,7 +20,7 @@ from fxdsl.dialects.text import storage
 from fxdsl.driver.arrays import read_arrays
 from fxdsl.driver.pipeline import resolve
 from fxdsl.driver.registry import all_passes
-from fxdsl.lowering.passes import Pass, paused_garbage_collection, run_passes
+from fxdsl.lowering.passes import Pass, run_passes
 
 _BINARY_SUFFIXES = (".pt2", ".tosa", ".pte", ".bin", ".vgf")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.function import methods, verify
 from fxdsl.dialects.symbols import require_static
@@ -17,7 +18,7 @@ from fxdsl.driver.registry import find_target
 from fxdsl.frontend.graphs import refused
 from fxdsl.frontend.importer import ProgramImporter, import_program, specializations
 from fxdsl.frontend.programs import as_program
-from fxdsl.lowering.passes import paused_garbage_collection, run_passes
+from fxdsl.lowering.passes import run_passes
 from fxdsl.targets.base import Target
 
 

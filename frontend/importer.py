@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
+from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.constants import Constant, address
 from fxdsl.dialects.errors import CompileError, Unsupported, unknown_name
 from fxdsl.dialects.function import Function
@@ -129,6 +130,7 @@ def _about(name: str) -> Iterator[None]:
 class ProgramImporter(GraphImporter):
     """Imports programs into `module`, which is sound only if there are no `refusals`."""
 
+    @paused_garbage_collection()
     def __init__(self, programs: Programs, sizes: GivenSizes | None = None) -> None:
         super().__init__()
         wanted = specializations(programs, sizes)

@@ -1,15 +1,14 @@
 """Passes: named steps on a module, and the text that lists them."""
 
-import gc
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.observers import active_observers
@@ -67,18 +66,6 @@ def run_passes(module: ModuleOp, passes: Iterable[Pass]) -> None:
             step(module)
             for observer in reversed(observers):
                 observer.after_pass(str(step), module)
-
-
-@contextmanager
-def paused_garbage_collection() -> Iterator[None]:
-    """With torch loaded, the collector's full scans would take a third of a compile."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def parse_pipeline(text: str, lookup: Callable[[str], Pass]) -> list[Pass]:
