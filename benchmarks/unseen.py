@@ -1,4 +1,4 @@
-"""Models that no rule was tuned on, to show whether the zoo's figures carry over."""
+"""Models that suggested no rule, to show whether the zoo's figures carry over."""
 
 from collections.abc import Callable
 

@@ -51,13 +51,15 @@ def stay_on_rows(op: TensorOp) -> Value | None:
 
 def looks_like_an_image(x: Value, op: TensorOp) -> bool:
     """Whether HTP would wrongly drop the reshapes around a linear, for equal heights and widths."""
-    source = x.inputs[0] if x.kind is nn.reshape else x
+    sources = [x]
+    while sources[-1].kind in (nn.reshape, *_NORMS.values()):
+        sources.append(sources[-1].inputs[0])
     results = [op.output]
     for _ in range(2):
         results += [u.output for v in results for u in v.users if _keeps_order(u)]
     channels = x.shape[-1:], op.output.shape[-1:]
-    before, *afters = (padded_to(dimensions(value.type), 4) for value in (source, *results))
-    return any(a[1:3] == before[1:3] and (before[3:], a[3:]) != channels for a in afters)
+    befores, afters = ({padded_to(dimensions(v.type), 4) for v in vs} for vs in (sources, results))
+    return any(a[1:3] == b[1:3] and (b[3:], a[3:]) != channels for a in afters for b in befores)
 
 
 def _keeps_order(op: object) -> TypeGuard[TensorOp]:

@@ -173,6 +173,12 @@ def test_an_interrupt_is_one_message(run):
     assert Path("out.mlir").read_text() == "before"
 
 
+def test_being_terminated_cleans_up_like_an_interrupt(tmp_path):
+    (tmp_path / "rules.py").write_text(RULE.format("import signal; signal.raise_signal(15)"))
+    process = start("--load", "rules.py", "-p", "mine", stdin=subprocess.PIPE, cwd=tmp_path)
+    assert (process.communicate(GOOD)[1], process.returncode) == ("error: interrupted\n", 130)
+
+
 @pytest.mark.parametrize("target", ["tosa", "qnn"])
 def test_lowered_ir_reads_back_in_a_new_process_without_torch(run, stored_sample, target):
     lowered = run("fxdsl-opt -p", f"lower-for{{target={target}}}", stored_sample).succeeds().out

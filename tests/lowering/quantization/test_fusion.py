@@ -55,7 +55,7 @@ def slow(*values):
     ],
 )
 def test_a_quantizers_graph_becomes_integers_with_its_scales(quantizer, options):
-    inputs = (torch.randn(1, 3, 8, 8),)
+    inputs = (torch.randn(1, 3, 10, 10),)  # a mean of 25 has no ties, which targets round apart
     made = getattr(pt2e, quantizer)(**options)
     program = pt2e.quantized(Network().eval(), inputs, made, "is_qat" in options)
     module, expected = fused(program), program.module()(*inputs)

@@ -65,6 +65,9 @@ HAZARDS = {
     "a hard sigmoid after a ReLU": (lambda x: F.hardsigmoid(x.relu()), R(9, 7, 8) * 3),
     "a shift and then a scale": (Call(lambda x, v: (x + v) * 0.7, v=R(16)), R(12, 16)),
     "a sigmoid of a product": (lambda x, y: (x * y).sigmoid(), R(3, 32, 32), R(32, 1)),
+    "a norm and a linear between reshapes": (
+        nn.Sequential(nn.LayerNorm(16), nn.Linear(16, 16), nn.Unflatten(2, (4, 4))), R(4, 4, 16),
+    ),
     "nine rows of heads": (lambda x: F.rms_norm(x, [64]), R(1, 9, 16, 64)),
     "norms of few channels": (
         Call(lambda x, w: (F.rms_norm(x, [8], w), F.layer_norm(x, [8], w, w)), w=R(8)),
