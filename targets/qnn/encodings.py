@@ -106,6 +106,15 @@ def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value | None:
     return op.kind(x, out=op.output.type) if is_exact else None
 
 
+@ENCODINGS.rule(nn.clamp, quantized=True)
+def remove_saturated_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value | None:
+    """The integers end where the clamp would cut them, as they do after most ReLUs."""
+    if (steps := x.quant) is None or x.type != op.output.type or not steps.per_tensor:
+        return None
+    ends = steps.quantize(np.array([min, max])).tolist()
+    return x if ends == [steps.lowest, steps.highest] and has_full_range(steps) else None
+
+
 @ENCODINGS.rule(*nn.COMPUTING_OPS, quantized=True)
 def fit_encodings(op: TensorOp) -> Replacement:
     """Converts operands and result to what HTP's op takes, or else computes it in float."""

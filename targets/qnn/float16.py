@@ -18,7 +18,7 @@ from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import BF16, F16, F32, F64, I32, Quantization, finite_range, tensor
-from fxdsl.lowering.rules import RuleSet, captures, require, shared
+from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 
 LARGEST = finite_range(F16)[1]
 FIRST_WHOLE = 1024  # from here on, every float16 is a whole number
@@ -134,6 +134,17 @@ def keep_epsilon(op: TensorOp) -> Value | None:
         return None
     operands = [_SMALLEST if tiny else value for tiny, value in zip(is_tiny, op.inputs)]
     return nn.broadcast(rebuild(op, *operands), shape=op.output.shape)
+
+
+@FLOAT16.rule(nn.sqrt(named("total", either(nn.sum(x * x), nn.mean(x * x)))))
+def scale_length(x: Value, total: Value) -> Value | None:
+    """A length that float16 holds may have a square that it does not, so x is scaled first."""
+    divisor = x.inputs[1] if x.kind is nn.div else x
+    if not x.size or (divisor.kind is nn.clamp and divisor.inputs[0].kind is nn.amax):
+        return None  # it is scaled already
+    peak = nn.clamp(nn.amax(nn.abs(x), axes=total.attrs["axes"]), min=_SMALLEST_NORMAL)
+    unit = x / peak
+    return nn.sqrt(rebuild(total.producer, unit * unit)) * peak
 
 
 @FLOAT16.rule(shared(nn.cast(x)) * rates)

@@ -38,6 +38,10 @@ HAZARDS = {
         lambda x: (F.rms_norm(x, [8]), F.layer_norm(x, [8]), x * (x * x).mean(-1, True).rsqrt()),
         R(4, 8) * 5000,
     ),
+    "lengths whose squares leave float16": (
+        lambda large, small: (F.normalize(large), large.std(1), F.normalize(small)),
+        R(4, 768) * 400, R(4, 8) * 2e-4,
+    ),
     "factors beyond float16": (
         lambda small, large: (small * 1e6, large * 3e-8, large / 1e6, large / 50176, small / 1e-6),
         R(9) * 1e-2, R(9) * 1e4,

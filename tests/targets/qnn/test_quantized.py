@@ -86,6 +86,13 @@ def test_hazard(name):
     assert_on_target("qnn", model, inputs, quantize=scheme, calibration=[inputs])
 
 
+@pytest.mark.parametrize("scheme", ["int8", "a16w8"])
+def test_a_relu_is_only_the_end_of_a_range(scheme):
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 1)), R(1, 3, 8, 8)
+    artifact = assert_on_target("qnn", model, [x], quantize=scheme, calibration=[(x,)])
+    assert "qnn.Relu" not in op_counts(artifact.module)
+
+
 def test_float_module_among_integer_ones():
     model, x = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), R(4, 8)
     options = {"quantize": "int8", "calibration": [(x,)], "precision": {"1": "float", "2": "a16w8"}}
