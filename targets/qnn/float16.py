@@ -37,7 +37,7 @@ _WITH_CONSTANTS = {*nn.ELEMENTWISE_OPS, nn.concat, nn.scatter, nn.scatter_elemen
 _reaches: WeakKeyDictionary[Constant, tuple[float, bool]] = WeakKeyDictionary()
 
 FLOAT16 = RuleSet("fit-float16")
-x, rates = captures("x rates")
+x, rates, factor = captures("x rates factor")
 
 
 def _reach(value: Value) -> tuple[float, bool]:
@@ -136,15 +136,21 @@ def keep_epsilon(op: TensorOp) -> Value | None:
     return nn.broadcast(rebuild(op, *operands), shape=op.output.shape)
 
 
-@FLOAT16.rule(nn.sqrt(named("total", either(nn.sum(x * x), nn.mean(x * x)))))
-def scale_length(x: Value, total: Value) -> Value | None:
+_squares = named("total", either(nn.sum(x * x), nn.mean(x * x)))
+_corrected = either(_squares, _squares * factor)
+
+
+@FLOAT16.rule(nn.sqrt(either(_corrected, nn.reshape(_corrected))))
+def scale_length(x: Value, total: Value, factor: Value | None, op: TensorOp) -> Value | None:
     """A length that float16 holds may have a square that it does not, so x is scaled first."""
     divisor = x.inputs[1] if x.kind is nn.div else x
     if not x.size or (divisor.kind is nn.clamp and divisor.inputs[0].kind is nn.amax):
         return None  # it is scaled already
+    require(factor is None or factor.scalar is not None, "the factor is not one constant")
     peak = nn.clamp(nn.amax(nn.abs(x), axes=total.attrs["axes"]), min=_SMALLEST_NORMAL)
     unit = x / peak
-    return nn.sqrt(rebuild(total.producer, unit * unit)) * peak
+    squares = rebuild(total.producer, unit * unit)
+    return nn.reshape(nn.sqrt(squares * (factor or 1)) * peak, shape=op.output.shape)
 
 
 @FLOAT16.rule(shared(nn.cast(x)) * rates)
