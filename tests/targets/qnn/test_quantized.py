@@ -93,6 +93,12 @@ def test_a_relu_is_only_the_end_of_a_range(scheme):
     assert "qnn.Relu" not in op_counts(artifact.module)
 
 
+def test_a_single_output_keeps_its_blocks():
+    x = R(64, 128)
+    options = {"quantize": "a16w4", "calibration": [(x,)]}
+    assert_on_target("qnn", nn.Linear(128, 1), [x], DECIBELS["a16w4"], **options)
+
+
 def test_float_module_among_integer_ones():
     model, x = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), R(4, 8)
     options = {"quantize": "int8", "calibration": [(x,)], "precision": {"1": "float", "2": "a16w8"}}
