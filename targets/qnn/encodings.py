@@ -182,7 +182,8 @@ def _weight_encoding(op: TensorOp) -> Quantization | None:
     )
     scales = given.scale.reshape(len(given.scale), -1)
     is_on_grid = np.allclose(np.multiply(*block_multiples(scales)), scales)
-    return given if is_pointwise and is_on_grid and is_four_bit(given) else None
+    has_several = len(scales) > 1  # HTP is inexact on the blocks of a single output
+    return given if is_pointwise and is_on_grid and has_several and is_four_bit(given) else None
 
 
 def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:

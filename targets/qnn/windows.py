@@ -17,7 +17,6 @@ from fxdsl.targets.qnn.elementwise import direct
 from fxdsl.targets.qnn.encodings import as_bias
 from fxdsl.targets.qnn.layers import looks_like_an_image
 from fxdsl.targets.qnn.limits import require_native
-from fxdsl.targets.qnn.tensors import has_blocks
 
 WINDOWS = RuleSet("lower-windows-to-qnn")
 
@@ -67,8 +66,6 @@ def flatten_only_window(x: Value, weight: Value, groups: int, op: TensorOp) -> V
 def double_only_filter(x: Value, weight: Value, op: TensorOp) -> Value | None:
     """With one output channel, HTP goes wrong on narrow images. A second one costs it nothing."""
     if weight.shape[0] != 1 or x.rank != 4 or not all(v.constant for v in op.inputs[1:]):
-        return None
-    if has_blocks(weight.type):
         return None
     doubled = [nn.broadcast(v, shape=(2, *v.shape[1:])) for v in op.inputs[1:]]
     return part(like(op, x, *doubled), 3, 0, 1)

@@ -51,7 +51,9 @@ def test_top_token_agrees(loaded, scheme, method, least):
     tokenizer, model, tokens, start = loaded
     chunks = {name: generate.CHUNKS[name] for name in ("prefill", method)}
     artifact = generate.compile_model(tokenizer, model, "qnn:unshared", scheme, chunks)
-    assert agreement(artifact, model, tokens, start, method) >= least
+    share = agreement(artifact, model, tokens, start, method)
+    print(f"{scheme or 'float16'}: {round(share * STEPS)} of {STEPS}")
+    assert share >= least
 
 
 def test_decode_step_on_tosa(loaded):
