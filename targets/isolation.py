@@ -113,6 +113,8 @@ def _serve(pipe: Connection, log: IO[bytes], create: Callable[[], Any]) -> NoRet
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops us
         faulthandler.disable()
+        if torch := sys.modules.get("torch"):  # a fork has none of its worker threads
+            torch.set_num_threads(1)
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
         # The inherited streams hold text that the parent will print, so they are never flushed.

@@ -38,5 +38,5 @@ def test_wheel_without_extras_and_then_git_url_with_one(tmp_path):
     assert "lower-to-qnn" in run(python.with_name("fxdsl-opt"), "--help")
 
     run(python, "-m", "pip", "uninstall", "--quiet", "--yes", "fxdsl")
-    run(*install, f"fxdsl[qnn] @ git+{(tmp_path / 'clone').as_uri()}")
+    run(*install, f"fxdsl[qnn] @ git+file://localhost{tmp_path / 'clone'}")
     assert run(python, "-c", PROGRAM, "tosa", "qnn") == "tosa True\nqnn True\n"
