@@ -3,7 +3,7 @@
 import math
 from itertools import islice
 
-from fxdsl.dialects import nn, quant
+from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to
@@ -11,12 +11,11 @@ from fxdsl.dialects.types import Shape, without_ones
 from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.fusion import FUSION, is_fixed
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.lowering.views import keeps_order, require_movable
+from fxdsl.lowering.views import PER_ELEMENT_OPS, keeps_order, require_movable
 
 SINKING = RuleSet("sink-transposes", "Moves transposes below the ops that work in any layout.")
 
-_POINTWISE = (*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize)
-_IN_ANY_LAYOUT = {*_POINTWISE, nn.concat, nn.slice, nn.pad}
+_IN_ANY_LAYOUT = {*PER_ELEMENT_OPS, nn.concat, nn.slice, nn.pad}
 _WINDOWS = {nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool, nn.resize}
 _LOOKAHEAD = 16
 
@@ -51,7 +50,7 @@ def _above(op: TensorOp, perm: Shape, *operands: Value, **attrs: object) -> Valu
     return nn.transpose(rebuild(op, *operands, quant=quantization, **attrs), perm=perm)
 
 
-@SINKING.rule(*_POINTWISE, quantized=True)
+@SINKING.rule(*PER_ELEMENT_OPS, quantized=True)
 def sink_through_elementwise(op: TensorOp) -> Value | None:
     """Operands that are transposed alike, constant, or vectors."""
     if (perm := _common_perm(op.inputs, op.output.rank)) is None:

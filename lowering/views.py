@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from fxdsl.dialects import nn
+from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import BOOL, FLOATS, I64, Shape, finite_range
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
+
+PER_ELEMENT_OPS = (*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize)
 
 VIEWS = RuleSet("merge-views", "Merges and cancels reshapes, transposes, slices and casts.")
 x, first, second, axis = captures("x first second axis")

@@ -2,7 +2,7 @@
 
 import math
 
-from fxdsl.dialects import nn, quant
+from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to, resized
 from fxdsl.dialects.types import I64, Shape
@@ -16,7 +16,7 @@ from fxdsl.lowering.decompose.pieces import (
     runs,
 )
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.lowering.views import merge_reshapes
+from fxdsl.lowering.views import PER_ELEMENT_OPS, merge_reshapes
 
 RANKS = RuleSet.of("lower-ranks", merge_reshapes)
 
@@ -26,7 +26,7 @@ def _require_high_rank(op: TensorOp) -> None:
     require(all(value.size for value in op.inputs), "it is empty")
 
 
-@RANKS.rule(*nn.ELEMENTWISE_OPS, quant.quantize, quant.dequantize, quantized=True)
+@RANKS.rule(*PER_ELEMENT_OPS, quantized=True)
 def lower_elementwise_rank(op: TensorOp) -> Value:
     """Merges axes that broadcast alike. If too many are left, the operands are broadcast first."""
     _require_high_rank(op)

@@ -22,10 +22,7 @@ from fxdsl.dialects.types import (
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import has_full_range, in_float, native
-from fxdsl.targets.qnn.float16 import (
-    FIRST_WHOLE,
-    ends_in,
-)
+from fxdsl.targets.qnn.float16 import FIRST_WHOLE, ends_in
 from fxdsl.targets.qnn.limits import require_ranks, require_sizes
 
 CONVERSIONS = RuleSet("lower-conversions-to-qnn")

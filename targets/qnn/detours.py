@@ -2,11 +2,7 @@
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import (
-    FLOATS,
-    I32,
-    U16,
-)
+from fxdsl.dialects.types import FLOATS, I32, U16
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.limits import require_native

@@ -7,10 +7,7 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import (
-    I32,
-    finite_range,
-)
+from fxdsl.dialects.types import I32, finite_range
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import scalar_like

@@ -153,7 +153,7 @@ def _as_table(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
 
 @MOVEMENT.rule(nn.gather, quantized=True)
 def lower_gather(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
-    """A Gather along the first or last axis. Along the others HTP's may be wrong."""
+    """A Gather along the first or last axis. HTP's errs on the others and on narrow int rows."""
     require_native(qnn.Gather, op)
     row_bytes = math.prod(x.shape[axis + 1 :]) * x.type.storage.itemsize
     is_narrow = axis < x.rank - 1 and x.type.storage not in FLOATS and row_bytes <= _NARROW_ROW

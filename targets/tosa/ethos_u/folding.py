@@ -8,7 +8,8 @@ from fxdsl.lowering.fusion import along_axes
 from fxdsl.lowering.rules import RuleSet, captures, require
 
 NORM_FOLDING = RuleSet(
-    "fold-norm-parameters", "Moves a norm's scale and shift into the layers that read it."
+    "fold-norm-parameters",
+    "Moves a norm's scale and shift into the layers that read it, or into a depthwise convolution.",
 )
 x, scale, shift = captures("x scale shift")
 
