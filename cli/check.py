@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 
-from fxdsl.cli.eager import run_eagerly
 from fxdsl.cli.models import Model
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.evaluation import real_values
@@ -13,8 +12,9 @@ from fxdsl.dialects.function import methods
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.types import F64, FLOATS, Array
 from fxdsl.driver.artifact import Artifact
+from fxdsl.frontend.eager import run_eagerly
+from fxdsl.proof.rounding import decibels
 from fxdsl.workbench.compare import least_decibels
-from fxdsl.workbench.numerics import decibels
 
 
 def check(model: Model, artifact: Artifact) -> None:

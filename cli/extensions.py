@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fxdsl.cli.command import Arguments, Parser
+from fxdsl.cli.entry import Arguments, Parser
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.files import check_writable
 

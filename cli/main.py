@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from fxdsl.cli import extensions
-from fxdsl.cli.command import Parser, add_input_options, execute
+from fxdsl.cli.entry import Parser, add_input_options, execute
 
 _MODEL = "a .pt2 file from torch.export.save, a file of IR, or - for IR on standard input"
 _TARGET = "tosa, qnn, qnn:SM8750, ethos-u85-256, ethos-u55-128, vgf, ..."
@@ -33,12 +33,12 @@ def make_parser() -> Parser:
         extensions.add_load_option(added)
         return added
 
-    _import(command("import", "commands:import_", "turn a model into nn IR"))
-    _compile(command("compile", "commands:compile_", "compile a model for a target"))
+    _import(command("import", "subcommands:import_", "turn a model into nn IR"))
+    _compile(command("compile", "subcommands:compile_", "compile a model for a target"))
     saved = "a .tosa, .pte or .bin file, a file of IR, or a .pt2 file"
-    _run(command("run", "running:run", "run a compiled file on the vendor's tool, or IR", saved))
-    _compare(command("compare", "commands:compare", "give a target's error layer by layer"))
-    _reduce(command("reduce", "commands:reduce", "shrink a failing model to a small test"))
+    _run(command("run", "run_model:run", "run a compiled file on the vendor's tool, or IR", saved))
+    _compare(command("compare", "subcommands:compare", "give a target's error layer by layer"))
+    _reduce(command("reduce", "subcommands:reduce", "shrink a failing model to a small test"))
     return parser
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.cli.command import Arguments
+from fxdsl.cli.entry import Arguments
 from fxdsl.cli.streams import quoting, read_ir
 from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError
@@ -19,7 +19,7 @@ from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import Array
 from fxdsl.driver.arrays import in_order, read_arrays, samples
-from fxdsl.workbench.inputs import given_or_seeded
+from fxdsl.proof.inputs import given_or_seeded
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -86,7 +86,7 @@ class Model:
         if self.calibration:
             return given_or_seeded(function, self.calibration[function.name][0])
         if self.program is not None:
-            from fxdsl.cli.eager import example_arrays
+            from fxdsl.frontend.eager import example_arrays
 
             arrays = example_arrays(self.program)
             if [array.shape for array in arrays] == [value.shape for value in function.inputs]:
@@ -97,7 +97,7 @@ class Model:
         """The options for a compile of `program`, or else of `module`."""
         calibration: Any = self.calibration
         if calibration and program is not None:
-            from fxdsl.cli.eager import all_arguments
+            from fxdsl.frontend.eager import all_arguments
 
             calibration = {
                 name: [all_arguments(program, sample) for sample in column]

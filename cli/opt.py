@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from fxdsl.cli import extensions
-from fxdsl.cli.command import Parser, add_input_options, execute
+from fxdsl.cli.entry import Parser, add_input_options, execute
 
 
 def make_parser() -> Parser:
     description = "Reads IR, runs passes on it and prints it."
     parser = Parser(prog="fxdsl-opt", description=description, add_help=False)
-    parser.set_defaults(run="optimize:optimize")
+    parser.set_defaults(run="run_passes:optimize")
     add = parser.add_argument
     add("input", nargs="?", default="-", help="a file of IR (default: standard input)")
     # The list of passes has to wait for --load.

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.cli.command import Failed
 from fxdsl.cli.diagnostics import render
+from fxdsl.cli.entry import Failed
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import atomic_file, file_errors
 from fxdsl.dialects.text import storage

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.files import write_atomically
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.types import Array
-from fxdsl.driver.boundary import from_target, to_target
-from fxdsl.driver.calling import Convention
+from fxdsl.driver.calling_convention import Convention
+from fxdsl.driver.io_types import from_target, to_target
 from fxdsl.driver.report import Report, describe
 from fxdsl.targets.base import Binary, Runner, Target
 
@@ -29,6 +30,8 @@ class Artifact:
     ) -> None:
         self.target, self.module, self.binary = target, module, binary
         self.conventions = conventions
+        self.choices: dict[str, dict[str, str]] = {}
+        self.details: dict[str, Any] = {}
         self._runner: Runner | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -67,7 +70,8 @@ class Artifact:
 
     def report(self) -> Report:
         """Op counts, memory, each method's inputs and outputs, and the vendor's cost figures."""
-        return Report(target=self.target.name, **describe(self.module), **self.binary.figures())
+        sections = {**describe(self.module), **self.binary.figures(), **self.details}
+        return Report(target=self.target.name, options=asdict(self.target.options), **sections)
 
     def _method(self, name: str | None, inputs: Sequence[Array] = ()) -> str:
         if name is None:

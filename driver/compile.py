@@ -1,6 +1,6 @@
 """From a model to an artifact."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,14 +11,20 @@ from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.function import methods, verify
 from fxdsl.dialects.symbols import require_static
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.calibration import quantizer_for
-from fxdsl.driver.calling import Convention
-from fxdsl.driver.pipeline import Pipeline, Rules, passes_for
+from fxdsl.driver.backend import Backend
+from fxdsl.driver.calling_convention import Convention
+from fxdsl.driver.pipeline import Customization, Pipeline, Rules, passes_for, stages_for
 from fxdsl.driver.registry import find_target
+from fxdsl.driver.samples import calibration_samples
+from fxdsl.driver.tuning import tune
+from fxdsl.frontend.eager import example_arrays
 from fxdsl.frontend.graphs import refused
 from fxdsl.frontend.importer import ProgramImporter, import_program, specializations
 from fxdsl.frontend.programs import as_program
+from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.passes import run_passes
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.quantization.calibration import Quantizer
 from fxdsl.targets.base import Target
 
 
@@ -34,6 +40,15 @@ def compile(
     sizes: Mapping[str, int | Sequence[int]] | None = None,
     rules: Rules | Sequence[Rules] = (),
     passes: Pipeline = (),
+    min_snr: float | None = None,
+    metric: Callable[..., float] | None = None,
+    check: bool = True,
+    options: Mapping[str, Any] | None = None,
+    before: Mapping[str, Pipeline] | None = None,
+    after: Mapping[str, Pipeline] | None = None,
+    disable: Iterable[str] = (),
+    alternatives: Sequence[Rules] = (),
+    choices: Mapping[str, dict[str, str]] | None = None,
 ) -> Artifact:
     """Compiles a model whole, or raises `CompileError`. The model is left unchanged.
 
@@ -50,28 +65,46 @@ def compile(
         rules: Rewrites that join the built-in ones in `canonicalize`.
         passes: Passes to run after `canonicalize`.
     """
-    device = find_target(target)
+    device = find_target(target).with_options(options or {})
     if quantize is None and (calibration is not None or precision):
         raise CompileError("calibration and precision need a scheme, such as quantize='int8'")
     programs = {} if isinstance(model, ModuleOp) else _programs(model, example_inputs)
     if fallback and programs:
-        from fxdsl.driver.fallback import compile_with_fallback
+        from fxdsl.driver.executorch.fallback import compile_with_fallback
 
         whole = partial(compile, target=device, quantize=quantize, rules=rules, passes=passes)
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
-    with paused_garbage_collection():
+    with paused_garbage_collection(), disabling(disable):
         module = _imported(programs, sizes, device) if programs else _checked_copy(model)
         require_static(module)
         specialized = specializations(programs, sizes) if programs else {}
         sources = {name: program for name, (program, _) in specialized.items()}
         conventions = {f.name: Convention.of(f, sources.get(f.name)) for f in methods(module)}
-        quantizer = None
+        examples = {
+            name: [arrays]
+            for name, program in sources.items()
+            if [a.shape for a in (example_arrays(program))] == conventions[name].input_shapes
+            for arrays in [example_arrays(program)]
+        }
+        quantizer, saved = None, choices or {}
         if quantize is not None:
-            quantizer = quantizer_for(quantize, calibration, conventions, device, precision or {})
+            samples = calibration_samples(calibration, conventions)
+            goal = min_snr, metric, saved.get("precision")
+            quantizer = Quantizer(quantize, samples, device, precision or {}, examples, *goal)
         own_rules = rules if isinstance(rules, Sequence) else [rules]
-        run_passes(module, passes_for(device, quantizer, own_rules, passes))
-        verify(module)
-        return Artifact(device, module, device.emit(module), conventions)
+        custom = Customization(own_rules, passes, before or {}, after or {})
+        stages = stages_for(device, quantizer.passes() if quantizer else (), custom, examples)
+        run_passes(module, stages.legalization)
+        faster = RuleSet.of("alternatives", *alternatives, device.alternatives())
+        backend = Backend(device, stages.lowering, faster + device.repairs())
+        chosen = saved["lowering"] if "lowering" in saved else tune(module, backend, faster)
+        lowered = backend.lower(module, chosen)
+        artifact = Artifact(device, lowered, device.emit(lowered), conventions)
+        artifact.choices = {"lowering": chosen}
+        if quantizer:
+            artifact.choices["precision"] = quantizer.choices or {}
+            artifact.details["quantization"] = quantizer.report
+        return artifact
 
 
 def _programs(model: Any, example_inputs: Any) -> dict[str, Any]:

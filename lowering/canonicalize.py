@@ -1,13 +1,13 @@
 """The canonical form: no no-ops, constants folded, one spelling, composites recomposed."""
 
-from fxdsl.lowering.cleanup import CLEANUP
-from fxdsl.lowering.folding import FOLDING
-from fxdsl.lowering.fusion import FUSION
-from fxdsl.lowering.layout import SINKING
-from fxdsl.lowering.noops import NOOPS
 from fxdsl.lowering.recompose import RECOMPOSITIONS
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.lowering.views import RESHAPES, VIEWS
+from fxdsl.lowering.simplify.cleanup import CLEANUP
+from fxdsl.lowering.simplify.folding import FOLDING
+from fxdsl.lowering.simplify.fusion import FUSION
+from fxdsl.lowering.simplify.layout import SINKING
+from fxdsl.lowering.simplify.noops import NOOPS
+from fxdsl.lowering.simplify.views import RESHAPES, VIEWS
 
 RECOMPOSE = RuleSet.of(
     "recompose",

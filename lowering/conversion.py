@@ -12,11 +12,12 @@ from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.symbols import require_static
-from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.decompose import DECOMPOSITIONS
+from fxdsl.lowering.disabling import disabled_names
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.rules import NoMatch, RuleSet, rule
+from fxdsl.lowering.simplify.cleanup import CLEANUP
 
 SOURCE_DIALECTS = frozenset({"nn", "quant"})
 
@@ -38,10 +39,10 @@ class _Probe(Builder):
 def refusal_reason(rules: RuleSet, op: TensorOp) -> str | None:
     """Why no rule takes `op`, or None if one does. The IR is left as it is."""
     reasons: list[str] = []
-    is_quantized = computes_on_integers(op)
+    is_quantized, disabled = computes_on_integers(op), disabled_names.get()
     with _Probe(op):
         for candidate in rules.by_kind.get(op.kind, ()):
-            if is_quantized and not candidate.quantized:
+            if (is_quantized and not candidate.quantized) or candidate.name in disabled:
                 continue
             for arguments in candidate.arguments(op):
                 try:

@@ -29,6 +29,7 @@ def apply_rules(
     where: Callable[[TensorOp], bool] | None = None,
 ) -> None:
     """Rewrites to a fixpoint and removes dead ops. `merge` adds CSE; `where` picks the roots."""
+    rules = rules.enabled()
     for function in functions(module):
         with _Rewriter(function, rules, merge, where) as rewriter:
             while rewriter.sweep():

@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import RewritePattern
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.patterns import Either, captures, either, named, shared
+from fxdsl.lowering.disabling import disabled_names
 from fxdsl.lowering.matching import Match, captured_names, operand_kinds, root_kinds
 
 __all__ = ["Rule", "RuleSet", "captures", "either", "named", "require", "rule", "shared"]
@@ -132,6 +133,17 @@ class RuleSet:
 
     def __add__(self, other: "Rule | RuleSet | RewritePattern") -> "RuleSet":
         return RuleSet.of(self.name, self, other, doc=self.doc)
+
+    def enabled(self) -> "RuleSet":
+        """These rules without those that are switched off."""
+        if not (names := disabled_names.get()):
+            return self
+        result = RuleSet(self.name, self.doc, self.rules, self.xdsl_patterns)
+        result.by_kind = {
+            kind: [rule for rule in rules if rule.name not in names]
+            for kind, rules in self.by_kind.items()
+        }
+        return result
 
     def guarded(self, applies: Callable[[TensorOp], bool]) -> "RuleSet":
         """These rules behind one more guard, which may also refuse with a reason."""

@@ -2,16 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.types import F32, Array, DType, TensorType
 from fxdsl.lowering.passes import Pass
-from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.proof.inputs import Samples
+from fxdsl.quantization.formats import IntegerFormats
+from fxdsl.targets.options import Options
 from fxdsl.targets.pte import Delegate
 
 
@@ -51,6 +53,7 @@ class Target(ABC):
     name: str
     rules: RuleSet
     """From `nn` to the target's dialect. An op that they all refuse is decomposed."""
+    options: Options = field(default=Options(), kw_only=True)
 
     integers: ClassVar[IntegerFormats] = IntegerFormats()
     """The forms that the quantizer gives its tensors."""
@@ -60,6 +63,25 @@ class Target(ABC):
     """The name under which ExecuTorch's runtime knows it, if it does."""
     precision: ClassVar[DType] = F32
     """The widest float that it computes in."""
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        return replace(self, options=self.options.updated(options))
+
+    def alternatives(self) -> RuleSet:
+        """Other lowerings, which are faster for some shapes. `estimate` decides where."""
+        return RuleSet("alternatives")
+
+    def repairs(self) -> RuleSet:
+        """Other lowerings to try where the vendor's tool errs, besides those for all targets."""
+        return RuleSet("repairs")
+
+    def estimate(self, module: ModuleOp) -> float | None:
+        """The cycles of a lowered module, if the vendor has a cost model."""
+        return None
+
+    def fit_to_samples(self, samples: Samples) -> Sequence[Pass]:
+        """Passes on `nn` that need the values which the model computes on typical inputs."""
+        return ()
 
     def before_quantization(self) -> Sequence[Pass]:
         """Passes on float `nn` that pay off only where the model will be quantized."""

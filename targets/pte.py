@@ -12,7 +12,7 @@ import numpy as np
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.types import DTYPES, Array, TensorType, tensor
-from fxdsl.targets.tables import Table, to_flatbuffer
+from fxdsl.targets.flatbuffer import Table, to_flatbuffer
 
 _SCALAR_CODES = {"ui8": 0, "i8": 1, "i16": 2, "i32": 3, "i64": 4, "f16": 5, "f32": 6, "f64": 7}
 _SCALAR_CODES |= {"i1": 11, "bf16": 15, "ui16": 27, "ui32": 28}

@@ -93,8 +93,11 @@ def canonical(model, inputs, form="exported", decibels=90):
 
 
 def assert_on_target(target, model, inputs, decibels=None, **options):
-    """Compiles a module or function, and checks it on the vendor's tool against eager PyTorch."""
-    artifact = fxdsl.compile(export(model, inputs), target=target, **options)
+    """Compiles a module or function, and checks it on the vendor's tool against eager PyTorch.
+
+    The compile's own proof is off, so that no repair can hide a wrong lowering.
+    """
+    artifact = fxdsl.compile(export(model, inputs), target=target, **{"check": False, **options})
     actual = artifact.run(*copy.deepcopy(inputs))
     assert_matches(eager(model, inputs), actual, decibels or LEAST_DECIBELS[target])
     return artifact

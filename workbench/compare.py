@@ -17,9 +17,9 @@ from fxdsl.driver.registry import find_target
 from fxdsl.lowering.canonicalize import CANONICAL
 from fxdsl.lowering.observers import active_observers, observing
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.proof.inputs import given_or_seeded
+from fxdsl.proof.rounding import Unrounded, decibels, numbers, results_of
 from fxdsl.targets.base import Target
-from fxdsl.workbench.inputs import given_or_seeded
-from fxdsl.workbench.numerics import Unrounded, decibels, numbers, results_of
 
 _LEAST_DECIBELS, _LEAST_QUANTIZED = {BF16: 30.0, F16: 40.0, F32: 70.0}, 15.0
 ACCUMULATED = 10

@@ -18,10 +18,10 @@ from fxdsl.dialects.types import Array
 from fxdsl.driver.pipeline import Pipeline, resolve, run_pipeline
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.observers import observing
+from fxdsl.proof.rounding import Reference, decibels, numbers
+from fxdsl.proof.verifier import NumericMismatch, NumericVerifier
 from fxdsl.targets.base import Target
 from fxdsl.workbench.compare import least_decibels
-from fxdsl.workbench.numerics import Reference, decibels, numbers
-from fxdsl.workbench.verifier import NumericMismatch, NumericVerifier
 
 
 class Failure(NamedTuple):

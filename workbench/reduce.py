@@ -20,9 +20,9 @@ from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.text.storage import save_module
 from fxdsl.dialects.types import Array
-from fxdsl.workbench.extraction import count_ops, extract, is_interpretable
+from fxdsl.lowering.extraction import count_ops, extract, is_interpretable
+from fxdsl.proof.inputs import given_or_seeded, seeded_array
 from fxdsl.workbench.failures import Check, Failure
-from fxdsl.workbench.inputs import given_or_seeded, seeded_array
 from fxdsl.workbench.logs import lit_preamble
 
 Item = TypeVar("Item")

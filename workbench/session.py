@@ -11,9 +11,9 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import PathLike
 from fxdsl.dialects.types import Array
 from fxdsl.lowering.observers import Observer, observing
+from fxdsl.proof.verifier import NumericVerifier
 from fxdsl.workbench.explain import Explainer
 from fxdsl.workbench.logs import IRPrinter, Reproducer, Statistics
-from fxdsl.workbench.verifier import NumericVerifier
 
 if TYPE_CHECKING:
     from fxdsl.workbench.report.page import Recorder

@@ -25,9 +25,9 @@ from fxdsl.dialects.text.printer import print_module
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.observers import Observer, observing
 from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.proof.rounding import Reference, results_of
 from fxdsl.workbench.generation.case import Case, Choices
 from fxdsl.workbench.generation.patterns import Instance
-from fxdsl.workbench.numerics import Reference, results_of
 
 __all__ = ["Case", "check_rule"]
 

@@ -8,7 +8,7 @@ from fxdsl.dialects.evaluation import evaluate
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 from fxdsl.dialects.types import Array, TensorType
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.lowering.views import drop_empty_parts
+from fxdsl.lowering.simplify.views import drop_empty_parts
 
 EMPTY = RuleSet.of("remove-empty-tensors", drop_empty_parts)
 

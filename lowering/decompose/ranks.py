@@ -16,7 +16,7 @@ from fxdsl.lowering.decompose.pieces import (
     runs,
 )
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.lowering.views import PER_ELEMENT_OPS, merge_reshapes
+from fxdsl.lowering.simplify.views import PER_ELEMENT_OPS, merge_reshapes
 
 RANKS = RuleSet.of("lower-ranks", merge_reshapes)
 

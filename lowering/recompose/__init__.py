@@ -2,8 +2,8 @@
 
 from fxdsl.lowering.recompose.activations import ACTIVATIONS
 from fxdsl.lowering.recompose.attention import ATTENTION
+from fxdsl.lowering.recompose.canonical_forms import SPELLINGS
 from fxdsl.lowering.recompose.linear import LINEAR
 from fxdsl.lowering.recompose.norms import NORMS
-from fxdsl.lowering.recompose.spellings import SPELLINGS
 
 RECOMPOSITIONS = (SPELLINGS, NORMS, ACTIVATIONS, LINEAR, ATTENTION)

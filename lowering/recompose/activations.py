@@ -4,7 +4,7 @@ import math
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.lowering.recompose.spellings import product
+from fxdsl.lowering.recompose.canonical_forms import product
 from fxdsl.lowering.rules import RuleSet, captures, either, require
 
 ACTIVATIONS = RuleSet("recompose-activations", "Finds GELU, SiLU and the other activations.")

@@ -6,8 +6,8 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import compact
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.lowering.fusion import fold_shift, is_fixed
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
+from fxdsl.lowering.simplify.fusion import fold_shift, is_fixed
 
 LINEAR = RuleSet("recompose-linear", "Finds linears in matmuls, with their biases and views.")
 x, weight, bias = captures("x weight bias")

@@ -8,9 +8,9 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, HALVES, DType, Shape
-from fxdsl.lowering.fusion import along_axes, in_layout, is_fixed, per_channel
-from fxdsl.lowering.recompose.spellings import product
+from fxdsl.lowering.recompose.canonical_forms import product
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
+from fxdsl.lowering.simplify.fusion import along_axes, in_layout, is_fixed, per_channel
 
 NORMS = RuleSet("recompose-norms", "Finds RMSNorm, LayerNorm, group norm and softmax.")
 x, axes, axis, eps, narrow = captures("x axes axis eps narrow")

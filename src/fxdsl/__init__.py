@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from fxdsl.dialects.errors import CompileError as CompileError
     from fxdsl.driver.artifact import Artifact as Artifact
     from fxdsl.driver.compile import compile as compile
-    from fxdsl.driver.partitioner import Partitioner as Partitioner
+    from fxdsl.driver.executorch.partitioner import Partitioner as Partitioner
     from fxdsl.driver.pipeline import run_pipeline as run_pipeline
     from fxdsl.frontend.importer import import_program as import_program
     from fxdsl.frontend.table import imports as imports
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Artifact": "driver.artifact",
     "CompileError": "dialects.errors",
-    "Partitioner": "driver.partitioner",
+    "Partitioner": "driver.executorch.partitioner",
     "compile": "driver.compile",
     "import_program": "frontend.importer",
     "imports": "frontend.table",

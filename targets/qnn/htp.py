@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.targets.flatbuffer import Table, to_flatbuffer
 from fxdsl.targets.isolation import Isolated
-from fxdsl.targets.tables import Table, to_flatbuffer
 
 BACKEND, OPTIONS_KEY = "QnnBackend", "qnn_compile_spec"
 ERRORS, INFORMATION = 1, 3  # log levels

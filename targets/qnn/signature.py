@@ -4,8 +4,6 @@ The runtime binds by position and checks nothing. A graph has only the inputs th
 and its outputs are in the order of the ops that make them.
 """
 
-from typing import cast
-
 import numpy as np
 
 from fxdsl.dialects import quant
@@ -13,7 +11,8 @@ from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import F32, I32, I64, TensorType, tensor
+from fxdsl.dialects.types import F32, I32, I64, tensor
+from fxdsl.lowering.signatures import absorb_conversions
 from fxdsl.targets.qnn import dialect as qnn
 
 _PLACEHOLDER = "fxdsl.placeholder"
@@ -21,13 +20,7 @@ _PLACEHOLDER = "fxdsl.placeholder"
 
 def quantize_ports(function: Function) -> None:
     """Gives stored integers that are inputs or outputs their quantized types: the bytes agree."""
-    for value in function.inputs:
-        casts = [op for op in value.users if getattr(op, "kind", None) is quant.storage_cast]
-        if len(casts) == len(value.users) and len({op.results[0].type for op in casts}) == 1:
-            value._type = cast(TensorType, casts[0].results[0].type)
-            for op in casts:
-                op.results[0].replace_all_uses_with(value)
-                function.block.erase_op(op)
+    absorb_conversions(function, quant.storage_cast)
     function.set_outputs(
         [v.inputs[0] if v.kind is quant.storage_cast else v for v in function.outputs]
     )

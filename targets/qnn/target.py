@@ -14,11 +14,11 @@ from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.types import F16, U16, Array
 from fxdsl.lowering.conversion import lower
+from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.engine import apply_rules
-from fxdsl.lowering.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.passes import Pass
-from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.pte import Method, write_pte
 from fxdsl.targets.qnn import dialect as qnn

@@ -14,7 +14,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.lowering.engine import erase_dead
 from fxdsl.lowering.passes import define_pass
 from fxdsl.lowering.rules import NoMatch
-from fxdsl.lowering.signatures import retype_input
+from fxdsl.lowering.signatures import absorb_conversions, retype_input
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.limits import MAX_RANK, STORED_TYPES, require_sizes, require_type
 
@@ -23,14 +23,7 @@ from fxdsl.targets.tosa.limits import MAX_RANK, STORED_TYPES, require_sizes, req
 def QUANTIZE_SIGNATURES(module: ModuleOp) -> None:
     """Makes methods take and give integers where they would only convert from and to floats."""
     for function in methods(module):
-        for argument in function.inputs:
-            users = [user for user in argument.users if isinstance(user, quant.quantize.op_class)]
-            types = {user.output.type for user in users}
-            if len(types) == 1 and len(users) == len(argument.users) and not argument.quant:
-                argument._type = types.pop()
-                for user in users:
-                    user.output.replace_all_uses_with(argument)
-                erase_dead(users)
+        absorb_conversions(function, quant.quantize)
         outputs = function.outputs
         function.set_outputs([_before_dequantizing(value) or value for value in outputs])
         erase_dead(value.producer for value in outputs if value.kind)

@@ -8,10 +8,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.lowering.conversion import lower
-from fxdsl.lowering.narrowing import NARROW_SIGNATURES
+from fxdsl.lowering.decompose.narrowing import NARROW_SIGNATURES
 from fxdsl.lowering.passes import Pass, define_pass
-from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.pte import Delegate, Method, write_pte
 from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, flatten_high_ranks, settle_boundaries

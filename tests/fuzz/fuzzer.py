@@ -13,21 +13,22 @@ from fxdsl.dialects.function import all_ops, function_named, verify
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.text.storage import read_sources, write_stream
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.calibration import quantizer_for
-from fxdsl.driver.calling import Convention
+from fxdsl.driver.calling_convention import Convention
 from fxdsl.driver.pipeline import passes_for
 from fxdsl.driver.registry import find_target
+from fxdsl.driver.samples import calibration_samples
 from fxdsl.frontend.importer import import_program
+from fxdsl.lowering.extraction import extract
 from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.passes import run_passes
-from fxdsl.lowering.quantization.passes import FUSE_QUANTIZATION
+from fxdsl.proof.rounding import Reference, results_of
+from fxdsl.proof.verifier import NumericVerifier
+from fxdsl.quantization.calibration import Quantizer
+from fxdsl.quantization.passes import FUSE_QUANTIZATION
 from fxdsl.targets.base import Target
-from fxdsl.workbench.extraction import extract
 from fxdsl.workbench.failures import Check, Failure, failure_of
-from fxdsl.workbench.numerics import Reference, results_of
 from fxdsl.workbench.reduce import reduce
-from fxdsl.workbench.verifier import NumericVerifier
 from tests.fuzz.graphs import generate
 
 BATCH, MOST_REWRITES = 24, 300
@@ -106,10 +107,10 @@ def imported(graph):
 def calibrated(subject, target, scheme):
     """The subject as `quantize=` leaves it, or None if it holds infinities or is quantized."""
     module, conventions = subject.module.clone(), {"forward": Convention.of(subject.function, None)}
-    quantizer = quantizer_for(scheme, [subject.inputs], conventions, target, {})
-    passes = passes_for(target, quantizer)
+    steps = Quantizer(scheme, calibration_samples([subject.inputs], conventions), target).passes()
+    passes = passes_for(target, steps)
     try:
-        run_passes(module, passes[: passes.index(quantizer) + 1])
+        run_passes(module, passes[: passes.index(steps[-1]) + 1])
     except CompileError as error:
         if any(reason in error.message for reason in ("integers cannot hold", "already")):
             return None

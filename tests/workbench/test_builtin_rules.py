@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fxdsl.lowering
+import fxdsl.quantization
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE
 from fxdsl.dialects.types import F32
@@ -18,7 +19,9 @@ from fxdsl.workbench.testing import check_rule
 
 def defined_rules():
     """Found by looking through the package, so that a new rule is checked unasked."""
-    for found in pkgutil.walk_packages(fxdsl.lowering.__path__, "fxdsl.lowering."):
+    packages = fxdsl.lowering, fxdsl.quantization
+    walks = (pkgutil.walk_packages(p.__path__, f"{p.__name__}.") for p in packages)
+    for found in (module for walk in walks for module in walk):
         for value in vars(import_module(found.name)).values():
             if isinstance(value, Rule | RuleSet):
                 yield from RuleSet.of("", value).rules

@@ -33,7 +33,7 @@ from fxdsl.dialects.types import (
     finite_range,
     tensor,
 )
-from fxdsl.workbench.numerics import stored_values
+from fxdsl.proof.rounding import stored_values
 
 Option = TypeVar("Option")
 Choices = dict[str, float]

@@ -4,8 +4,8 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.lowering.decompose.windows import POINTWISE
-from fxdsl.lowering.fusion import along_axes
 from fxdsl.lowering.rules import RuleSet, captures, require
+from fxdsl.lowering.simplify.fusion import along_axes
 
 NORM_FOLDING = RuleSet(
     "fold-norm-parameters",

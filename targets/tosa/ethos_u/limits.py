@@ -9,9 +9,9 @@ from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.types import BOOL, FLOATS, I8, I32, Quantization
-from fxdsl.lowering.fusion import is_fixed
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import require
+from fxdsl.lowering.simplify.fusion import is_fixed
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.npus import Npu
 

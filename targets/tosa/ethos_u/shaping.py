@@ -13,8 +13,8 @@ from fxdsl.dialects.types import Array, Quantization, Shape, tensor
 from fxdsl.lowering.decompose.composites import swap_last_axes
 from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
 from fxdsl.lowering.decompose.windows import COMMON_STRIDE, POINTWISE, without_axis
-from fxdsl.lowering.quantization.weights import real_array
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
+from fxdsl.quantization.weights import real_array
 
 WINDOWS = RuleSet("reshape-windows", "Rewrites the windows that Ethos-U runs slowly.")
 HEADS = RuleSet("reshape-heads", "Lets linear layers split and merge attention's heads.")

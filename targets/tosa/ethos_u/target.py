@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import function_named
 from fxdsl.lowering.passes import Pass
-from fxdsl.lowering.quantization.formats import IntegerFormats
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Target
 from fxdsl.targets.pte import Delegate
 from fxdsl.targets.tosa.ethos_u.costs import describe_costs

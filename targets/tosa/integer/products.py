@@ -6,8 +6,8 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import I8, I16, I32, I64, Quantization, Shape, tensor
-from fxdsl.lowering.quantization.weights import quantize_constant, real_array
 from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.quantization.weights import quantize_constant, real_array
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import Fixed

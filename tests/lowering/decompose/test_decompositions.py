@@ -15,12 +15,12 @@ from fxdsl.dialects.function import Function, all_ops, functions, verify
 from fxdsl.dialects.interpreter import interpret
 from fxdsl.dialects.text.storage import load_module
 from fxdsl.dialects.types import F32, I32, tensor
-from fxdsl.lowering.cleanup import CLEANUP
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.decompose.composites import COMPOSITES
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.workbench.inputs import seeded_inputs
+from fxdsl.lowering.simplify.cleanup import CLEANUP
+from fxdsl.proof.inputs import seeded_inputs
 
 RULES = {rule.name.replace("-", "_"): rule for rule in DECOMPOSITIONS.rules}
 EXAMPLES = {

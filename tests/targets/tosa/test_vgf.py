@@ -14,7 +14,7 @@ from torch import nn
 
 import fxdsl
 from fxdsl.dialects.function import function_named
-from fxdsl.driver.boundary import to_target
+from fxdsl.driver.io_types import to_target
 from tests.support import assert_matches, eager, export
 
 PACKAGES = Path(sysconfig.get_path("platlib"))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import fxdsl
 from fxdsl.dialects.interpreter import interpret
 from fxdsl.dialects.text.parser import parse_module
-from tests.lowering.quantization import pt2e
+from tests.quantization import pt2e
 from tests.support import Call, assert_matches, assert_on_target, eager, op_counts, snr
 from tests.targets.tosa.arm_tools import validate
 from tests.targets.tosa.integer.operators import OPERATORS, operator

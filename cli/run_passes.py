@@ -1,0 +1,96 @@
+"""What `fxdsl-opt` does with its arguments."""
+
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.cli import extensions
+from fxdsl.cli.diagnostics import render, unmet_expectations
+from fxdsl.cli.entry import Arguments, Failed
+from fxdsl.cli.streams import quoting, read_ir, write_ir, write_parts
+from fxdsl.dialects.collector import paused_garbage_collection
+from fxdsl.dialects.errors import CompileError, Location
+from fxdsl.dialects.files import check_writable
+from fxdsl.dialects.function import all_ops, verify
+from fxdsl.dialects.ir import LocationAttr
+from fxdsl.dialects.text import storage
+from fxdsl.driver.arrays import read_arrays
+from fxdsl.driver.pipeline import resolve
+from fxdsl.driver.registry import all_passes
+from fxdsl.lowering.passes import Pass, run_passes
+
+_BINARY_SUFFIXES = (".pt2", ".tosa", ".pte", ".bin", ".vgf")
+
+
+def optimize(arguments: Arguments) -> None:
+    extensions.load_plugins(arguments)
+    if arguments.help:
+        print(arguments.help(), "passes:", *map(_summary, all_passes().values()), sep="\n")
+        return
+    if Path(arguments.output).suffix.lower() in _BINARY_SUFFIXES:
+        raise CompileError(
+            f"cannot write IR to {arguments.output}: for such files, use fxdsl compile"
+        )
+    if arguments.output != "-":
+        check_writable(arguments.output)
+    inputs = list(read_arrays(arguments.inputs).values()) or None
+    passes = resolve(arguments.passes)
+    sources = read_ir(arguments.input, arguments.split_input_file)
+    parts, failures = [], []
+    with paused_garbage_collection(), extensions.workbench(arguments, inputs):
+        for source in sources:
+            module, errors = _transform(source, passes, arguments.verify_diagnostics)
+            for error in errors:
+                print(render(error, source), file=sys.stderr)
+            parts += [(source, module)] if module else []
+            failures += errors
+        if not failures or arguments.output == "-":
+            _write(parts, arguments)
+        if failures:
+            raise Failed(str(failures[0]))
+
+
+def _summary(step: Pass) -> str:
+    options = " ".join(f"{name}=" for name in step.parameters)
+    name = f"{step.name}{{{options}}}" if options else step.name
+    text = step.doc.partition("\n\n")[0]
+    return textwrap.fill(f"  {name:<29} {text}", 100, subsequent_indent=" " * 32)
+
+
+def _transform(
+    source: storage.Source, passes: Sequence[Pass], verify_diagnostics: bool
+) -> tuple[ModuleOp | None, list[CompileError]]:
+    """The module after the passes, if they succeed, and the errors to show."""
+    try:
+        module, error = source.parse(), None
+        if passes:
+            run_passes(module, passes)
+            verify(module)
+    except CompileError as caught:
+        module, error = None, caught
+    if verify_diagnostics:
+        with quoting(source):
+            return module, unmet_expectations(source, error)
+    return module, [error] if error else []
+
+
+def _write(results: Sequence[tuple[storage.Source, ModuleOp]], arguments: Arguments) -> None:
+    parts, locations = [], not arguments.no_locations
+    for source, module in results:
+        _forget_places_in(source, module)
+        parts.append((module, not (arguments.no_weights or source.lacks_weights)))
+    if len(parts) == 1:
+        [(module, weights)] = parts
+        write_ir(module, arguments.output, weights, locations)
+    else:
+        write_parts(parts, arguments.output, locations)
+
+
+def _forget_places_in(source: storage.Source, module: ModuleOp) -> None:
+    """An op without a `loc(...)` was placed in the text for messages, and gains none in print."""
+    for op in all_ops(module):
+        if op.source.file == source.name:
+            op.location = LocationAttr(Location())  # pyright: ignore[reportAttributeAccessIssue]

@@ -1,0 +1,1 @@
+"""Simplification: eliminating no-ops, folding constants, and merging views and transposes."""

@@ -1,0 +1,142 @@
+"""Which scheme each op gets: the user's choice by module, and float where the target says so."""
+
+from collections.abc import Hashable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import Builder, rebuild
+from fxdsl.dialects.errors import CompileError, unknown_name
+from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.ir import TensorOp, Value, attrs_key
+from fxdsl.dialects.types import I8, Quantization
+from fxdsl.lowering.conversion import refusal_reason
+from fxdsl.lowering.decompose import DECOMPOSITIONS
+from fxdsl.lowering.engine import apply_rules, erase_dead
+from fxdsl.lowering.rules import RuleSet, rule
+from fxdsl.quantization.formats import (
+    SCHEMES,
+    IntegerFormats,
+    Scheme,
+    covering,
+    scheme_named,
+)
+from fxdsl.quantization.roles import WEIGHTED, floats
+
+FLOAT = "float"
+
+
+@rule(nn.matmul)
+def outer_product_to_mul(a: Value, b: Value) -> Value | None:
+    """A mul takes 16-bit operands in every scheme, which the angles of a rotary embedding need."""
+    return a * b if a.shape[-1] == 1 else None
+
+
+class Precision:
+    """The scheme of each op, or None for float. Without `rules`, every op exists in integers."""
+
+    def __init__(
+        self,
+        scheme: str,
+        overrides: Mapping[str, str] | None = None,
+        rules: RuleSet | None = None,
+        formats: IntegerFormats | None = None,
+    ) -> None:
+        self.default, self.rules = scheme_named(scheme), rules
+        self.formats = formats or IntegerFormats()
+        if not isinstance(overrides or {}, Mapping):
+            raise CompileError('precision must be a dict, such as {"lm_head": "a16w8"}')
+        self.overrides = {str(key): _override(name) for key, name in (overrides or {}).items()}
+        self._by_path: dict[str, Scheme | None] = {}
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def prepare(self, module: ModuleOp) -> None:
+        """Checks the overrides, and decomposes what the target lacks in integers."""
+        matching, paths = matching_patterns(module, self.overrides), _module_paths(module)
+        for pattern in self.overrides:
+            if pattern not in matching:
+                hint = unknown_name("module", pattern, paths).message.partition("; ")[2]
+                raise CompileError(f"the precision pattern '{pattern}' matches no module; {hint}")
+
+        def is_lacking(op: TensorOp) -> bool:
+            return self.asked(op) is not None and self.of(op) is None
+
+        apply_rules(module, RuleSet.of("outer-products", outer_product_to_mul), merge=False)
+        if self.rules is not None:
+            apply_rules(module, DECOMPOSITIONS, where=is_lacking)
+
+    def asked(self, op: TensorOp) -> Scheme | None:
+        """What the user chose for `op`: the last pattern that matches its module or a parent."""
+        path = op.source.module
+        if path not in self._by_path:
+            self._by_path[path] = self.default
+            for pattern, scheme in self.overrides.items():
+                if any(_matches(parent, pattern) for parent in _with_parents(path)):
+                    self._by_path[path] = scheme
+        return self._by_path[path]
+
+    def of(self, op: TensorOp) -> Scheme | None:
+        scheme = self.asked(op)
+        if scheme is None or self.rules is None or not floats((*op.inputs, *op.outputs)):
+            return scheme
+        if op.kind.dialect != "nn":
+            return None
+        if op.kind.meaning is None or op.kind.moves_data:
+            return scheme
+        operands = [(v.type, v.constant is None, v.scalar) for v in op.inputs]
+        key = scheme, op.kind, attrs_key(op.attrs), *operands
+        if key not in self._verdicts:
+            self._verdicts[key] = self._is_accepted(op, scheme, self.rules)
+        return scheme if self._verdicts[key] else None
+
+    def _is_accepted(self, op: TensorOp, scheme: Scheme, rules: RuleSet) -> bool:
+        """Shows the rules a twin of `op` on quantized types, with scales that are made up."""
+        storage = self.formats.storage(scheme.activation_bits)
+        activation = covering(storage, -8, 8, symmetric=True)
+
+        def twin_operand(index: int, value: Value) -> Value:
+            if value.constant and op.kind in WEIGHTED and index == 1:
+                highest = 2 ** (scheme.weight_bits - 1) - 1
+                scale = np.full((value.shape[0], *[1] * (value.rank - 1)), 1 / highest)
+                return quant.quantize(
+                    value, quant=Quantization.of(I8, scale, 0, (-highest, highest))
+                )
+            stays = not value.is_float or (value.constant and op.kind is not nn.matmul)
+            return value if stays else quant.quantize(value, quant=activation)
+
+        with Builder(op):
+            operands = [twin_operand(*pair) for pair in enumerate(op.inputs)]
+        with Builder(op, simplify=False):
+            twin = rebuild(op, *operands, quant=activation if op.output.is_float else None).producer
+        accepted = refusal_reason(rules, twin) is None
+        erase_dead([twin])
+        return accepted
+
+
+def _override(name: str) -> Scheme | None:
+    if name not in (*SCHEMES, FLOAT):
+        raise unknown_name("precision", str(name), (*SCHEMES, FLOAT))
+    return SCHEMES.get(name)
+
+
+def _with_parents(path: str) -> list[str]:
+    parts = path.split(".") if path else []
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def _matches(path: str, pattern: str) -> bool:
+    # The dot lets "layers.3.*" take in the ops of layers.3 itself, such as its residual sums.
+    return fnmatchcase(path, pattern) or fnmatchcase(f"{path}.", pattern)
+
+
+def _module_paths(module: ModuleOp) -> set[str]:
+    return {path for op in all_ops(module) for path in _with_parents(op.source.module)}
+
+
+def matching_patterns(module: ModuleOp, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `overrides` whose patterns match a PyTorch module behind some op."""
+    paths = _module_paths(module)
+    return {k: v for k, v in overrides.items() if any(_matches(path, k) for path in paths)}
