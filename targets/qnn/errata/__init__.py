@@ -1,0 +1,1 @@
+"""What HTP accepts and then gets wrong: each fault with its workaround and a reproducer."""

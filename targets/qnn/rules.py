@@ -1,0 +1,36 @@
+"""All the rules that lower `nn` to `qnn`, put together for one SoC."""
+
+from functools import cache
+from typing import NamedTuple
+
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.targets.qnn.conversions import CONVERSIONS
+from fxdsl.targets.qnn.detours import DETOURS
+from fxdsl.targets.qnn.elementwise import ELEMENTWISE
+from fxdsl.targets.qnn.encodings import ENCODINGS
+from fxdsl.targets.qnn.float16 import FLOAT16
+from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
+from fxdsl.targets.qnn.movement import MOVEMENT
+from fxdsl.targets.qnn.socs import Soc
+from fxdsl.targets.qnn.windows import WINDOWS
+
+NAME = "lower-to-qnn"
+
+
+class QnnRules(NamedTuple):
+    legal: RuleSet
+    """`Target.rules`: an op that these all refuse is decomposed."""
+    preparations: RuleSet
+    """They run to a fixpoint first, and fit constants and encodings to HTP."""
+    lowering: RuleSet
+    """Everything that `lower-to-qnn` applies."""
+    repairs: RuleSet
+    """`Target.repairs()`."""
+
+
+@cache
+def rules_for(soc: Soc) -> QnnRules:
+    legal = RuleSet.of(NAME, DETOURS, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
+    preparations = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
+    lowering = RuleSet.of(NAME, preparations, stay_on_rows, legal)
+    return QnnRules(legal, preparations, lowering, RuleSet("repair-for-qnn"))
