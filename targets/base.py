@@ -1,7 +1,7 @@
 """What every target provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -26,6 +26,14 @@ class Runner(ABC):
     @abstractmethod
     def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
         """Runs a method (by default the first) on arrays of exactly its input types."""
+
+    def run_all(self, calls: Sequence[Sequence[Array]], method: str) -> list[list[Array]]:
+        """Runs a method once for each list of inputs, in order."""
+        return [self.run(inputs, method) for inputs in calls]
+
+    def read_state(self) -> Mapping[str, Array]:
+        """The mutable buffers that the tool shows, by name, as their stored values."""
+        return {}
 
 
 class Binary(ABC):
@@ -61,6 +69,10 @@ class Target(ABC):
     """The kinds of file that its binaries can be saved as, the usual one first."""
     backend: ClassVar[str] = ""
     """The name under which ExecuTorch's runtime knows it, if it does."""
+    narrows_delegate_integers: ClassVar[bool] = False
+    """Whether whoever runs its delegates converts int64 tensors to and from the file's int32."""
+    is_exact_in_float: ClassVar[bool] = False
+    """Whether a spec fixes its float results, so that a float model needs no run to be proven."""
     precision: ClassVar[DType] = F32
     """The widest float that it computes in."""
 
@@ -74,6 +86,10 @@ class Target(ABC):
     def repairs(self) -> RuleSet:
         """Other lowerings to try where the vendor's tool errs, besides those for all targets."""
         return RuleSet("repairs")
+
+    def workarounds(self) -> Collection[str]:
+        """The names that `disable=` takes besides those of rules."""
+        return ()
 
     def estimate(self, module: ModuleOp) -> float | None:
         """The cycles of a lowered module, if the vendor has a cost model."""

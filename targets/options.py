@@ -30,6 +30,11 @@ class Options:
     effort: Literal["off", "low", "high"] = option(
         "low", "How long to search for faster lowerings, by the vendor's estimate."
     )
+    shared_state: Literal["arguments", "arenas"] = option(
+        "arguments",
+        "Where a .pte keeps buffers that several methods use: in arguments that the caller passes, "
+        "or in memory arenas that the runtime must be told to share.",
+    )
 
     def updated(self, given: Mapping[str, Any]) -> Self:
         types, changes = get_type_hints(type(self)), {}
