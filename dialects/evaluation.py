@@ -27,6 +27,13 @@ def real_values(array: Array, type_: TensorType) -> Array:
     return array.astype(F32) if type_.dtype in HALVES else array
 
 
+def stored_values(real: Array, type_: TensorType) -> Array:
+    """The inverse of `real_values`: numbers, rounded to what a tensor of `type_` holds."""
+    if type_.quant is not None:
+        return type_.quant.quantize(real)
+    return real.astype(type_.dtype, copy=False)
+
+
 def evaluate(
     kind: "OpKind",
     arrays: Sequence[Array],
@@ -34,21 +41,37 @@ def evaluate(
     result_type: TensorType,
     attrs: Mapping[str, Any],
 ) -> Array:
+    """`evaluate_all`, for an op with one result."""
+    return evaluate_all(kind, arrays, operand_types, (result_type,), attrs)[0]
+
+
+def evaluate_all(
+    kind: "OpKind",
+    arrays: Sequence[Array],
+    operand_types: Sequence[TensorType],
+    result_types: Sequence[TensorType],
+    attrs: Mapping[str, Any],
+) -> list[Array]:
     """Runs an op on stored values: dequantize, compute in float32 or wider, round once."""
     if kind.meaning is None:
-        raise CompileError(f"{kind.name} has no NumPy meaning, so it cannot be interpreted")
+        message = f"{kind.name} has no NumPy reference implementation, so it cannot be interpreted"
+        raise CompileError(message)
+    count = len(result_types)
     with np.errstate(all="ignore"):
-        if _keeps_stored_values(kind, operand_types, result_type):
-            return np.asarray(kind.meaning(*arrays, **attrs))
-        result = np.asarray(kind.meaning(*map(real_values, arrays, operand_types), **attrs))
-        if result_type.quant is not None:
-            return result_type.quant.quantize(result)
-        return result.astype(result_type.dtype, copy=False)
+        if count == 1 and keeps_stored_values(kind, operand_types, result_types[0]):
+            return [np.asarray(kind.meaning(*arrays, **attrs))]
+        results = kind.meaning(*map(real_values, arrays, operand_types), **attrs)
+        results = [results] if count == 1 else results
+        if not isinstance(results, tuple | list) or len(results) != count:
+            message = f"the reference implementation of {kind.name} must return {count} arrays"
+            raise CompileError(message)
+        return list(map(stored_values, map(np.asarray, results), result_types))
 
 
-def _keeps_stored_values(
+def keeps_stored_values(
     kind: "OpKind", operand_types: Sequence[TensorType], result_type: TensorType
 ) -> bool:
+    """Whether the op only moves stored values about, so that nothing is rounded."""
     if not kind.is_view:
         return kind.moves_data and not any(type_.quant for type_ in (*operand_types, result_type))
     before, after = operand_types[0].quant, result_type.quant

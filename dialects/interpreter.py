@@ -1,73 +1,118 @@
 """Runs `nn` and `quant` IR with NumPy."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.evaluation import evaluate
-from fxdsl.dialects.function import function_named
+from fxdsl.dialects.evaluation import evaluate_all
+from fxdsl.dialects.function import Function, function_named
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Array, TensorType, tensor
 
+T = TypeVar("T")
 Watcher = Callable[[Value, Array], None]
 
 
-class Interpreter:
-    """Runs the functions of a module, and keeps its state from call to call.
+class BaseInterpreter(ABC, Generic[T]):
+    """Walks the functions of a module, and keeps its state from call to call.
+
+    A subclass computes the ops on its own kind of tensor, `T`. Each is freed after its last use.
+    """
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.state: dict[str, T] = {}
+
+    @abstractmethod
+    def data(self, op: TensorOp) -> T:
+        """The `value` attribute of a constant or of `nn.read_state`."""
+
+    @abstractmethod
+    def compute(self, op: TensorOp, operands: Sequence[T]) -> Sequence[T]:
+        """The results of any op but constants, state and control flow."""
+
+    @abstractmethod
+    def copy(self, held: T) -> T:
+        """A copy that no later write to an input or output can change."""
+
+    def observe(self, value: Value, held: T) -> T:
+        """Sees each value as it is defined, and gives what its users receive."""
+        return held
+
+    def call(self, function: Function, inputs: Sequence[T]) -> list[T]:
+        live = {v: self.observe(v, x) for v, x in zip(function.inputs, inputs, strict=True)}
+        ops = function.ops
+        last_user = {value: op for op in ops for value in (*op.outputs, *op.inputs)}
+        outputs = set(function.outputs)
+        for op in ops:
+            results = self.run_op(op, [live[value] for value in op.inputs])
+            for value, result in zip(op.outputs, results, strict=True):
+                live[value] = self.observe(value, result)
+            for value in (*op.inputs, *op.outputs):
+                if last_user[value] is op and value not in outputs:
+                    live.pop(value, None)
+        return [live[value] for value in function.outputs]
+
+    def run_op(self, op: TensorOp, operands: Sequence[T]) -> Sequence[T]:
+        kind, attrs = op.kind, op.attrs
+        if kind.is_constant:
+            return [self.data(op)]
+        if kind is nn.read_state:
+            return [self.state[attrs["name"]] if attrs["name"] in self.state else self.data(op)]
+        if kind is nn.write_state:
+            self.state[attrs["name"]] = self.copy(operands[0])
+            return []
+        if kind is nn.cond:
+            branch = self.callee(op, "if_true" if operands[0] else "if_false")
+            return self.call(branch, operands[1:])
+        if kind is nn.while_loop:
+            test, body = self.callee(op, "test"), self.callee(op, "body")
+            while self.call(test, operands)[0]:
+                operands = self.call(body, operands)
+            return operands
+        try:
+            return self.compute(op, operands)
+        except IndexError as error:
+            raise CompileError(f"{op.name}: {error}", op.source) from None
+
+    def callee(self, op: TensorOp, attribute: str) -> Function:
+        return function_named(self.module, op.attrs[attribute])
+
+
+class Interpreter(BaseInterpreter[Array]):
+    """Runs a module on the ops' NumPy reference implementations.
 
     Arrays hold stored values: integers where a type is quantized. `watch` sees every value.
     """
 
     def __init__(self, module: ModuleOp, watch: Watcher | None = None) -> None:
-        self.module, self.watch = module, watch
-        self.state: dict[str, Array] = {}
+        super().__init__(module)
+        self.watch = watch
 
     def run(self, inputs: Sequence[Array], name: str | None = None) -> list[Array]:
         function = function_named(self.module, name)
         check_inputs(inputs, [value.type for value in function.inputs])
-        arrays: dict[Value, Array] = {}
-        self._define(arrays, function.inputs, inputs)
-        ops = function.ops
-        last_user = {value: op for op in ops for value in (*op.outputs, *op.inputs)}
-        outputs = set(function.outputs)
-        for op in ops:
-            self._define(arrays, op.outputs, self.run_op(op, [arrays[v] for v in op.inputs]))
-            for value in (*op.inputs, *op.outputs):
-                if last_user[value] is op and value not in outputs:
-                    arrays.pop(value, None)
-        return [arrays[value] for value in function.outputs]
+        return self.call(function, inputs)
 
-    def run_op(self, op: TensorOp, operands: Sequence[Array]) -> Sequence[Array]:
-        kind, attrs = op.kind, op.attrs
-        if kind.is_constant:
-            return [attrs["value"].array]
-        if kind is nn.read_state:
-            name = attrs["name"]
-            return [self.state[name] if name in self.state else attrs["value"].array]
-        if kind is nn.write_state:
-            self.state[attrs["name"]] = operands[0].copy()
-            return []
-        if kind is nn.cond:
-            return self.run(operands[1:], attrs["if_true" if operands[0].item() else "if_false"])
-        if kind is nn.while_loop:
-            while self.run(operands, attrs["test"])[0].item():
-                operands = self.run(operands, attrs["body"])
-            return operands
-        try:
-            return [evaluate(kind, operands, [v.type for v in op.inputs], op.output.type, attrs)]
-        except IndexError as error:
-            raise CompileError(f"{op.name}: {error}", op.source) from None
+    def data(self, op: TensorOp) -> Array:
+        return op.attrs["value"].array
 
-    def _define(
-        self, arrays: dict[Value, Array], values: Sequence[Value], results: Sequence[Array]
-    ) -> None:
-        for value, array in zip(values, results, strict=True):
-            arrays[value] = array
-            if self.watch is not None:
-                self.watch(value, array)
+    def compute(self, op: TensorOp, operands: Sequence[Array]) -> Sequence[Array]:
+        given, results = [v.type for v in op.inputs], [v.type for v in op.outputs]
+        return evaluate_all(op.kind, operands, given, results, op.attrs)
+
+    def copy(self, held: Array) -> Array:
+        return held.copy()
+
+    def observe(self, value: Value, held: Array) -> Array:
+        if self.watch is not None:
+            self.watch(value, held)
+        return held
 
 
 def interpret(module: ModuleOp, *inputs: Array) -> list[Array]:

@@ -1,0 +1,60 @@
+"""Runs `nn` and `quant` IR with torch's kernels."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import CompileError, first_line
+from fxdsl.dialects.function import function_named
+from fxdsl.dialects.interpreter import BaseInterpreter, check_inputs
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import Array
+from fxdsl.frontend.kernels.ops import run_op
+from fxdsl.frontend.kernels.quantized import dequantize, quantize
+from fxdsl.frontend.tensors import to_numpy, to_torch
+
+Hook = Callable[[Value, Tensor], Tensor | None]
+
+
+class TorchInterpreter(BaseInterpreter[Tensor]):
+    """Runs a module on tensors, which hold real numbers also where a type is quantized.
+
+    `hook` sees every value, constants included. A tensor that it returns replaces the value; it
+    must not write to the one that it is given. Gradients flow from such tensors and from inputs.
+    """
+
+    def __init__(self, module: ModuleOp, hook: Hook | None = None) -> None:
+        super().__init__(module)
+        self.hook = hook
+        self._constants: dict[Value, Tensor] = {}
+
+    def run(self, inputs: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
+        return self.call(function_named(self.module, name), inputs)
+
+    def run_arrays(self, inputs: Sequence[Array], name: str | None = None) -> list[Array]:
+        """As the NumPy interpreter's `run`: arrays of stored values go in and come out."""
+        function = function_named(self.module, name)
+        check_inputs(inputs, [value.type for value in function.inputs])
+        tensors = [dequantize(to_torch(x), v.type) for x, v in zip(inputs, function.inputs)]
+        results = zip(self.call(function, tensors), function.outputs)
+        return [to_numpy(quantize(x.detach(), value.type)) for x, value in results]
+
+    def data(self, op: TensorOp) -> Tensor:
+        if (held := self._constants.get(op.output)) is None:
+            held = dequantize(to_torch(op.attrs["value"].array), op.output.type)
+            self._constants[op.output] = held
+        return held
+
+    def compute(self, op: TensorOp, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        try:
+            return run_op(op, operands)
+        except RuntimeError as error:  # as torch reports most indices that are out of range
+            raise CompileError(f"{op.name}: {first_line(error)}", op.source) from error
+
+    def copy(self, held: Tensor) -> Tensor:
+        return held.detach().clone()
+
+    def observe(self, value: Value, held: Tensor) -> Tensor:
+        replacement = None if self.hook is None else self.hook(value, held)
+        return held if replacement is None else replacement
