@@ -13,6 +13,7 @@ from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.proof.inputs import Samples
 from fxdsl.quantization.formats import IntegerFormats
+from fxdsl.targets.estimates import Estimate
 from fxdsl.targets.options import Options
 from fxdsl.targets.pte import Delegate
 
@@ -53,6 +54,10 @@ class Binary(ABC):
         """The vendor's cost figures, as plain data."""
         return {}
 
+    def estimate(self) -> Estimate | None:
+        """The cycles of one call of each method, if the vendor has a cost model."""
+        return None
+
 
 @dataclass(frozen=True)
 class Target(ABC):
@@ -91,9 +96,13 @@ class Target(ABC):
         """The names that `disable=` takes besides those of rules."""
         return ()
 
-    def estimate(self, module: ModuleOp) -> float | None:
-        """The cycles of a lowered module, if the vendor has a cost model."""
-        return None
+    def estimate(self, module: ModuleOp) -> Estimate | None:
+        """What `Binary.estimate` would say of a lowered module."""
+        return self.emit(module).estimate()
+
+    def tunes_by_default(self, module: ModuleOp) -> bool:
+        """Whether the lowest effort tries `alternatives` on this legal `nn` module."""
+        return True
 
     def fit_to_samples(self, samples: Samples) -> Sequence[Pass]:
         """Passes on `nn` that need the values which the model computes on typical inputs."""
