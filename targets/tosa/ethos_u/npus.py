@@ -11,7 +11,7 @@ class Npu:
     macs: int
     system: str
     memory: str
-    """`system` and `memory` name sections of Vela's `Arm/vela.ini`."""
+    """The defaults for `system_config` and `memory_mode`: sections of Vela's `Arm/vela.ini`."""
 
     @property
     def name(self) -> str:
@@ -22,11 +22,12 @@ class Npu:
         return self.family == "U85"
 
 
-# The systems and memory modes are those that ExecuTorch's runners are built for by default.
+# The defaults of ExecuTorch's backends/arm/scripts/build_executor_runner.sh. Its EthosUCompileSpec
+# swaps the last two memory modes, which gives the U65 a region that this runner passes as null.
 _FAMILIES = {
     "U55": ((32, 64, 128, 256), "Ethos_U55_High_End_Embedded", "Shared_Sram"),
-    "U65": ((256, 512), "Ethos_U65_High_End", "Dedicated_Sram_384KB"),
-    "U85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Sram_Only"),
+    "U65": ((256, 512), "Ethos_U65_High_End", "Sram_Only"),
+    "U85": ((128, 256, 512, 1024, 2048), "Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"),
 }
 NPUS = {
     npu.name: npu

@@ -1,11 +1,14 @@
 """The `ethos-u55-*`, `ethos-u65-*` and `ethos-u85-*` targets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Self
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import function_named
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
@@ -24,8 +27,9 @@ from fxdsl.targets.tosa.ethos_u.limits import (
 from fxdsl.targets.tosa.ethos_u.lowering import FASTER
 from fxdsl.targets.tosa.ethos_u.npus import Npu, npu_named
 from fxdsl.targets.tosa.ethos_u.payload import write_payload
+from fxdsl.targets.tosa.ethos_u.scheduling import Scheduler
 from fxdsl.targets.tosa.ethos_u.shaping import HEADS, WINDOWS
-from fxdsl.targets.tosa.ethos_u.vela import run_vela
+from fxdsl.targets.tosa.ethos_u.system import EthosUOptions, System, system_for
 from fxdsl.targets.tosa.methods import graphs
 from fxdsl.targets.tosa.rules import RULES
 from fxdsl.targets.tosa.target import TosaBinary, TosaTarget
@@ -39,10 +43,32 @@ class EthosUTarget(TosaTarget):
     """No runtime for the NPU runs on a host, so an artifact runs the TOSA that Vela was given."""
 
     npu: Npu
+    options: EthosUOptions = field(default=EthosUOptions(), kw_only=True)  # pyright: ignore[reportIncompatibleVariableOverride]
 
     suffixes = (".pte", ".tosa")
     backend = "EthosUBackend"
     integers = IntegerFormats(has_float=False, wide_sums=True)
+
+    @cached_property
+    def system(self) -> System:
+        return system_for(self.npu, self.options)
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        return Scheduler(self.system)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        target = super().with_options(options)
+        if options:
+            _ = target.system  # a bad configuration is refused before the model is calibrated
+        return target
+
+    def estimate(self, module: ModuleOp) -> float:
+        """Vela's cycles for all methods, or infinity if it rejects one or exceeds the SRAM."""
+        try:
+            return sum(self._scheduler.schedule(g).cycles for g in graphs(module, write(module)))
+        except CompileError:
+            return math.inf
 
     def before_quantization(self) -> Sequence[Pass]:
         return [Pass.of_rules(NORM_FOLDING)]
@@ -62,11 +88,11 @@ class EthosUTarget(TosaTarget):
         """The report has the first method's costs as `vela`, and the others' as `vela_NAME`."""
         file, methods, costs = write(module), [], {}
         for graph in graphs(module, file):
-            compiled = run_vela(graph.file, self.npu)
+            compiled = self._scheduler.compile(graph)
             payload = write_payload(compiled, function_named(graph.module))
             methods.append(graph.method(Delegate(self.backend, payload)))
             name = f"vela_{graph.source.name}" if costs else "vela"
-            costs[name] = describe_costs(compiled, graph.module, self.npu)
+            costs[name] = describe_costs(compiled, graph.module, self.system)
         return TosaBinary(module, file, methods, costs)
 
 

@@ -1,20 +1,34 @@
-"""Calling Vela's compiler core, with the settings that its command line would give it."""
+"""Calling Vela's compiler core, as `process_regor` in its `vela.py` does.
 
-from configparser import ConfigParser
-from importlib import import_module, resources
+That core, `ethosu.regor`, is no public API. This is the only file that knows its names.
+"""
+
+from collections.abc import Mapping
+from importlib import import_module
 from typing import Any, NamedTuple
 
-from fxdsl.dialects.errors import CompileError
 from fxdsl.targets.isolation import run_isolated
-from fxdsl.targets.tosa.ethos_u.npus import Npu
+from fxdsl.targets.tosa.ethos_u.system import System
 
+_SYSTEM = """
+[architecture]
+macs={macs}
+cores={cores}
+[vela]
+system_config_name={name}
+memory_mode_name={name}
+[System_Config.{name}]
+{memories}
+[Memory_Mode.{name}]
+{areas}
+"""
 _OPTIONS = """
 [compiler]
 enable_db=true
 output_format=Raw
 cop_format=COP1
 [scheduler]
-optimize=Performance
+optimize={goal}
 arena_size_limit={arena}
 cpu_tensor_alignment=16
 tensor_allocator=HillClimb
@@ -52,28 +66,30 @@ class Compiled(NamedTuple):
     layers: list[Layer]
 
 
-def run_vela(tosa: bytes | memoryview, npu: Npu) -> Compiled:
-    try:
-        regor = import_module("ethosu.regor")
-    except ImportError:
-        message = f"{npu.name} needs Arm's Vela compiler: pip install 'fxdsl[ethos-u]'"
-        raise CompileError(message) from None
-    return run_isolated("Vela", _compile, regor, tosa, npu)
+def run_vela(model: bytes | memoryview, system: System, form: str = "TOSA") -> Compiled:
+    """Compiles a file whose `form` is TOSA or, for a comparison with LiteRT, TFLITE."""
+    return run_isolated("Vela", _compile, import_module("ethosu.regor"), model, system, form)
 
 
-def _compile(regor: Any, tosa: bytes | memoryview, npu: Npu) -> Compiled:
-    systems = (resources.files("ethosu") / "config_files" / "Arm" / "vela.ini").read_text()
-    sections = ConfigParser()
-    sections.read_string(systems)
-    address_space = 1 << (32 if npu.family == "U55" else 40)
-    arena = sections.getint(f"Memory_Mode.{npu.memory}", "arena_cache_size", fallback=address_space)
+def _lines(section: Mapping[str, str]) -> str:
+    return "\n".join(f"{key}={value}" for key, value in section.items())
+
+
+def _compile(regor: Any, file: bytes | memoryview, system: System, form: str) -> Compiled:
+    npu = system.npu
     cores = 2 if (npu.family, npu.macs) == ("U65", 512) else 1
-    system = (
-        f"[architecture]\nmacs={npu.macs // cores}\ncores={cores}\n"
-        f"[vela]\nsystem_config_name={npu.system}\nmemory_mode_name={npu.memory}\n{systems}"
+    # regor.cpp takes the width of the bus from how the section's name starts.
+    description = _SYSTEM.format(
+        macs=npu.macs // cores,
+        cores=cores,
+        name=f"Ethos_{npu.family}",
+        memories=_lines(system.memories),
+        areas=_lines(system.areas),
     )
-    options = _OPTIONS.format(arena=arena)
-    model = regor.compile(f"Ethos{npu.family}", tosa, "TOSA", system, options=options, verbose=True)
+    options = _OPTIONS.format(goal=system.goal.capitalize(), arena=system.sram_limit)
+    model = regor.compile(
+        f"Ethos{npu.family}", file, form, description, options=options, verbose=True
+    )
     return Compiled(
         model.command_stream,
         model.read_only.data,

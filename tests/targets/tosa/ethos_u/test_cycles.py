@@ -7,12 +7,12 @@ from torch import nn
 
 import fxdsl
 from benchmarks.zoo import ZOO
-from fxdsl.targets.tosa.ethos_u.npus import NPUS
 from fxdsl.targets.tosa.ethos_u.vela import run_vela
 from tests.support import Call, assert_on_target, export, op_counts
 from tests.targets.tosa.integer.operators import moved
 
 U85 = "ethos-u85-256"
+SRAM_ONLY = {"memory_mode": "Sram_Only"}
 
 
 class Attention(nn.Module):
@@ -53,11 +53,16 @@ def test_the_same_integers_in_fewer_cycles(name):
     x = torch.randn(shape)
     program = export(build(), (x,))
     plain, tuned = (
-        fxdsl.compile(program, target=target, quantize="int8", calibration=[(x,)])
-        for target in ("tosa", U85)
+        fxdsl.compile(
+            program, target=target, quantize="int8", calibration=[(x,)], check=False, options=own
+        )
+        for target, own in (("tosa", {}), (U85, SRAM_ONLY))
     )
     assert torch.equal(plain.run(x), tuned.run(x))
-    assert run_vela(plain.binary.data, NPUS[U85]).cycles > factor * tuned.report()["vela"]["cycles"]
+    assert (
+        run_vela(plain.binary.data, tuned.target.system).cycles
+        > factor * tuned.report()["vela"]["cycles"]
+    )
 
 
 def check(model, x, decibels=34):
@@ -112,7 +117,7 @@ PEER = {
 
 def cycles_of(name, target=U85):
     model, inputs = ZOO[name]()
-    options = {"quantize": "int8", "calibration": [inputs]}
+    options = {"quantize": "int8", "calibration": [inputs], "options": SRAM_ONLY}
     artifact = assert_on_target(target, model, inputs, PEER[name][1] - 2, **options)
     return artifact.report()["vela"]["cycles"]
 

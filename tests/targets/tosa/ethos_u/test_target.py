@@ -14,6 +14,7 @@ import fxdsl
 from fxdsl.targets.tosa.ethos_u.npus import NPUS
 from tests.support import assert_on_target, export
 from tests.targets.tosa.arm_tools import validate
+from tests.targets.tosa.ethos_u.streams import blocks_of
 from tests.targets.tosa.integer.operators import OPERATORS, operator
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
@@ -22,17 +23,6 @@ NOT_ON_U55 = {"where": "comparisons"}
 
 def check(target, model, inputs, scheme="int8", decibels=29):
     return assert_on_target(target, model, inputs, decibels, quantize=scheme, calibration=[inputs])
-
-
-def blocks_of(payload):
-    """Walks the payload as the runtime's `vela_bin_read` does."""
-    blocks, position = {}, 0
-    while position < len(payload):
-        name, size = struct.unpack_from("<16sI", payload, position)
-        blocks[name.rstrip(b"\0").decode()] = payload[position + 32 :][:size]
-        position += 32 + math.ceil(size / 16) * 16
-    assert position == len(payload)
-    return blocks
 
 
 def ports_of(block):
@@ -56,7 +46,7 @@ def test_the_payload_is_the_one_that_executorch_makes_of_the_same_tosa(target):
     artifact = check(target, *operator("conv"))
     program = deserialize_pte_binary(artifact.binary.serialize(".pte")).program
     (delegate,) = program.execution_plan[0].delegates
-    flags = EthosUCompileSpec(target).compiler_flags
+    flags = EthosUCompileSpec(target, memory_mode=NPUS[target].memory).compiler_flags
     expected = vela_compile(bytes(artifact.binary.serialize(".tosa")), flags)
     expected = getattr(expected, "processed_bytes", expected)  # as newer releases return it
     assert (delegate.id, program.backend_delegate_data[0].data) == ("EthosUBackend", expected)
