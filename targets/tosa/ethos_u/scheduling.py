@@ -1,73 +1,56 @@
 """Getting from Vela a schedule that fits the SRAM, or else the layer or op that is in the way."""
 
-import hashlib
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 
 from fxdsl.dialects.errors import CompileError, Refusal, Unsupported
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.types import I64
 from fxdsl.lowering.extraction import extract
+from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.costs import over_budget, sram_used
 from fxdsl.targets.tosa.ethos_u.system import System
 from fxdsl.targets.tosa.ethos_u.vela import Compiled, run_vela
 from fxdsl.targets.tosa.methods import Graph
 from fxdsl.targets.tosa.writer import write
 
-_KEPT_RESULTS = 4
 _MOST_REFUSALS = 8
 
 
-class Scheduler:
-    """Keeps its latest results, so that the graph which tuning chose is not compiled again."""
+def schedule(graph: Graph, system: System) -> Compiled:
+    try:
+        compiled = _fitted(graph.file, system)
+    except CompileError as error:
+        ops = [op for op in function_named(graph.module).ops if not op.kind.is_constant]
+        if refusals := list(islice(_rejected(_layers(ops), system, error), _MOST_REFUSALS)):
+            advice = "Leave these lines to the CPU with fallback=True (--fallback)."
+            raise Unsupported(system.npu.name, refusals, advice) from None
+        raise
+    if sram_used(compiled, system) > system.sram_limit:
+        raise over_budget(compiled, graph.module, system)
+    return compiled
 
-    def __init__(self, system: System) -> None:
-        self.system = system
-        self._results: dict[bytes, Compiled] = {}
 
-    def schedule(self, graph: Graph) -> Compiled:
-        """Vela's schedule, within the SRAM limit."""
-        compiled = self._best_effort(graph)
-        if sram_used(compiled, self.system) > self.system.sram_limit:
-            raise over_budget(compiled, graph.module, self.system)
-        return compiled
-
-    def compile(self, graph: Graph) -> Compiled:
-        """Like `schedule`, but where Vela fails, the error names the ops that it fails on."""
+def _rejected(
+    layers: Sequence[list[TensorOp]], system: System, error: CompileError
+) -> Iterator[Refusal]:
+    """Bisects `layers`, on which Vela failed with `error`."""
+    if len(layers) == 1:
+        main = max(layers[0], key=lambda op: (op.kind is not tosa.rescale, len(op.attrs)))
+        said = textwrap.shorten(error.message, 300)
+        yield Refusal(main.signature, f"Vela rejects fxdsl's lowering ({said})", main.source)
+        return
+    for half in (layers[: len(layers) // 2], layers[len(layers) // 2 :]):
+        ops = dict.fromkeys(op for layer in half for op in layer)
+        outputs = [v for op in ops for v in op.outputs if any(u not in ops for u in v.users)]
         try:
-            self._best_effort(graph)
-        except CompileError as error:
-            ops = [op for op in function_named(graph.module).ops if not op.kind.is_constant]
-            rejected = zip(range(_MOST_REFUSALS), self._rejected(_layers(ops), error))
-            if refusals := [refusal for _, refusal in rejected]:
-                advice = "Leave these lines to the CPU with fallback=True (--fallback)."
-                raise Unsupported(self.system.npu.name, refusals, advice) from None
-            raise
-        return self.schedule(graph)
-
-    def _best_effort(self, graph: Graph) -> Compiled:
-        key = hashlib.sha256(graph.file).digest()
-        compiled = self._results.pop(key, None) or _fitted(graph.file, self.system)
-        self._results = dict([*self._results.items(), (key, compiled)][-_KEPT_RESULTS:])
-        return compiled
-
-    def _rejected(self, layers: Sequence[list[TensorOp]], error: CompileError) -> Iterator[Refusal]:
-        """Bisects `layers`, on which Vela failed with `error`."""
-        if len(layers) == 1:
-            op = max(layers[0], key=lambda op: len(op.attrs) * (op.name != "tosa.rescale"))
-            said = " ".join(error.message.split())[:300]
-            yield Refusal(op.signature, f"Vela rejects fxdsl's lowering ({said})", op.source)
-            return
-        for half in (layers[: len(layers) // 2], layers[len(layers) // 2 :]):
-            ops = dict.fromkeys(op for layer in half for op in layer)
-            outputs = [v for op in ops for v in op.outputs if any(u not in ops for u in v.users)]
-            try:
-                if outputs:
-                    run_vela(write(extract(list(ops), outputs)[0]), self.system)
-            except CompileError as failure:
-                yield from self._rejected(half, failure)
+            if outputs:
+                run_vela(write(extract(list(ops), outputs)[0]), system)
+        except CompileError as failure:
+            yield from _rejected(half, system, failure)
 
 
 def _layers(ops: Sequence[TensorOp]) -> list[list[TensorOp]]:

@@ -1,6 +1,5 @@
 """The `ethos-u55-*`, `ethos-u65-*` and `ethos-u85-*` targets."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -8,12 +7,12 @@ from typing import Any, Self
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import function_named
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Target
+from fxdsl.targets.estimates import Estimate
 from fxdsl.targets.pte import Delegate
 from fxdsl.targets.tosa.ethos_u.costs import describe_costs
 from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
@@ -27,7 +26,7 @@ from fxdsl.targets.tosa.ethos_u.limits import (
 from fxdsl.targets.tosa.ethos_u.lowering import FASTER
 from fxdsl.targets.tosa.ethos_u.npus import Npu, npu_named
 from fxdsl.targets.tosa.ethos_u.payload import write_payload
-from fxdsl.targets.tosa.ethos_u.scheduling import Scheduler
+from fxdsl.targets.tosa.ethos_u.scheduling import schedule
 from fxdsl.targets.tosa.ethos_u.shaping import HEADS, WINDOWS
 from fxdsl.targets.tosa.ethos_u.system import EthosUOptions, System, system_for
 from fxdsl.targets.tosa.methods import graphs
@@ -36,6 +35,14 @@ from fxdsl.targets.tosa.target import TosaBinary, TosaTarget
 from fxdsl.targets.tosa.writer import write
 
 _RULES = RuleSet.of(RULES.name, FASTER, RULES)
+
+
+class EthosUBinary(TosaBinary):
+    def estimate(self) -> Estimate:
+        return Estimate.total(
+            Estimate(costs["cycles"], memory_bytes=costs["sram_bytes"])
+            for costs in self.costs.values()
+        )
 
 
 @dataclass(frozen=True)
@@ -53,22 +60,11 @@ class EthosUTarget(TosaTarget):
     def system(self) -> System:
         return system_for(self.npu, self.options)
 
-    @cached_property
-    def _scheduler(self) -> Scheduler:
-        return Scheduler(self.system)
-
     def with_options(self, options: Mapping[str, Any]) -> Self:
         target = super().with_options(options)
         if options:
             _ = target.system  # a bad configuration is refused before the model is calibrated
         return target
-
-    def estimate(self, module: ModuleOp) -> float:
-        """Vela's cycles for all methods, or infinity if it rejects one or exceeds the SRAM."""
-        try:
-            return sum(self._scheduler.schedule(g).cycles for g in graphs(module, write(module)))
-        except CompileError:
-            return math.inf
 
     def before_quantization(self) -> Sequence[Pass]:
         return [Pass.of_rules(NORM_FOLDING)]
@@ -88,12 +84,12 @@ class EthosUTarget(TosaTarget):
         """The report has the first method's costs as `vela`, and the others' as `vela_NAME`."""
         file, methods, costs = write(module), [], {}
         for graph in graphs(module, file):
-            compiled = self._scheduler.compile(graph)
+            compiled = schedule(graph, self.system)
             payload = write_payload(compiled, function_named(graph.module))
             methods.append(graph.method(Delegate(self.backend, payload)))
             name = f"vela_{graph.source.name}" if costs else "vela"
             costs[name] = describe_costs(compiled, graph.module, self.system)
-        return TosaBinary(module, file, methods, costs)
+        return EthosUBinary(module, file, methods, costs)
 
 
 def make_target(name: str) -> Target:

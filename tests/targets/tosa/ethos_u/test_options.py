@@ -1,7 +1,5 @@
 """The memory system, the SRAM budget, and what becomes of a failure in Vela."""
 
-import math
-
 import pytest
 import torch
 from torch import nn
@@ -59,9 +57,7 @@ def test_the_default_stream_uses_only_the_regions_that_the_runner_passes(
 
 def test_the_estimate_is_the_reports(build):
     artifact = build()
-    assert artifact.target.estimate(artifact.module) == costs(artifact)["cycles"]
-    tight = artifact.target.with_options({"sram_bytes": 100})
-    assert tight.estimate(artifact.module) == math.inf
+    assert artifact.target.estimate(artifact.module).cycles == costs(artifact)["cycles"]
 
 
 def test_a_budget_is_met_or_refused_at_a_layer(build):
