@@ -8,13 +8,17 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.types import Array, Shape, TensorType
 from fxdsl.frontend.sizes import user_inputs
 from fxdsl.frontend.tensors import to_numpy, to_torch
+from fxdsl.frontend.torch_internals import pytree
+
+
+class FlatArguments(list[Any]):
+    """Arguments that are known to stand in export's flat order."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Convention:
     fixed_outputs: Mapping[int, Any] | None = None
     output_tree: pytree.TreeSpec | None = None
     input_names: Sequence[str] = ()
+    argument_names: Sequence[str] = ()
+    """Those of the positional arguments, and then the keywords in the order of the export call."""
 
     @classmethod
     def of(cls, function: Function, program: ExportedProgram | None) -> Self:
@@ -46,6 +52,7 @@ class Convention:
             _fixed([s.arg for s in signature.output_specs if s.kind == OutputKind.USER_OUTPUT]),
             output_tree,
             [name for name, x in user_inputs(program).items() if hasattr(x, "shape")],
+            getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or (),
         )
 
     @property
@@ -54,13 +61,42 @@ class Convention:
 
     def _leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """A call's arguments in export's order: dicts go by their keys, not by their own order."""
-        flat = not kwargs and not any(isinstance(arg, Mapping | Sequence) for arg in args)
-        if self.input_tree is None or flat:
+        if self.input_tree is None:
             return pytree.tree_leaves(args)
+        positional = self.input_tree.child(0).num_children
+        if len(args) > positional:
+            self._refuse_unordered_keywords(kwargs)
+        if not kwargs and not any(isinstance(arg, Mapping | Sequence) for arg in args):
+            return pytree.tree_leaves(args)
+        args, kwargs = list(args), dict(kwargs)
+        for name in self.argument_names[len(args) : positional]:
+            if name not in kwargs:
+                break
+            args.append(kwargs.pop(name))
+        unnamed = [key for key in self.input_tree.child(1).context if key not in kwargs]
+        if len(args) - positional == len(unnamed):
+            args, kwargs = args[:positional], kwargs | dict(zip(unnamed, args[positional:]))
         try:
-            return self.input_tree.flatten_up_to((tuple(args), dict(kwargs)))
+            return self.input_tree.flatten_up_to((tuple(args), kwargs))
         except (ValueError, TypeError) as error:
             raise CompileError(f"the inputs are not arranged as at export: {error}") from None
+
+    def _refuse_unordered_keywords(self, given: Mapping[str, Any]) -> None:
+        """A program does not record where its keywords stand in the signature of `forward`.
+
+        So they may come by position only if a swap would not fit their types.
+        """
+        assert self.input_tree is not None
+        types = self.with_fixed_inputs(self.input_types)
+        keywords = pytree.tree_unflatten(types, self.input_tree)[1]
+        by_type = {}
+        for name in (name for name in keywords if name not in given):
+            other = by_type.setdefault(repr(pytree.tree_leaves(keywords[name])), name)
+            if other != name:
+                raise CompileError(
+                    f"'{other}' and '{name}' were exported as keywords, so their order is not "
+                    "known: pass them by keyword, and give a sample as a dict"
+                )
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Array]:
         """The arrays of a call. They share the tensors' memory."""
@@ -79,11 +115,13 @@ class Convention:
         tree = self.input_tree
         if isinstance(sample, Mapping) and tree is not None and tree.child(1).num_leaves:
             return self.flatten((), sample)
+        if isinstance(sample, FlatArguments):
+            return [leaf for i, leaf in enumerate(sample) if i not in (self.fixed_inputs or {})]
         return self.flatten(sample if isinstance(sample, Sequence) else (sample,), {})
 
-    def with_fixed_inputs(self, arrays: Sequence[Any]) -> list[Any]:
+    def with_fixed_inputs(self, arrays: Sequence[Any]) -> FlatArguments:
         """`arrays`, with the arguments that export made constants back in their places."""
-        arguments = list(arrays)
+        arguments = FlatArguments(arrays)
         for index, value in (self.fixed_inputs or {}).items():
             arguments.insert(index, value)
         return arguments

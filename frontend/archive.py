@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import threading
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +14,9 @@ from torch.export import ExportedProgram
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.files import file_errors
 from fxdsl.frontend.screening import screened
+from fxdsl.frontend.torch_internals import tracing_lock
 
 _HOW_TO_SAVE = "write one with torch.export.save(torch.export.export(model, inputs), path)"
-_deserializing = threading.Lock()  # PyTorch's deserializer keeps global state
 
 Reader = Callable[[str], bytes]
 
@@ -55,7 +54,7 @@ def _load(archive: zipfile.ZipFile) -> ExportedProgram:
         raise CompileError("this version of the .pt2 format is not supported")
     described = screened(json.loads(read("models/model.json")))
     weights, constants = (_tensors(read, kind, members) for kind in ("weights", "constants"))
-    with _deserializing:
+    with tracing_lock:  # the deserializer keeps global state too
         program = serialize._dict_to_dataclass(schema.ExportedProgram, described)
         deserializer = serialize.ExportedProgramDeserializer()
         return deserializer.deserialize(program, weights, constants, _example_inputs(read))

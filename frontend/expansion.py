@@ -5,8 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.utils import _pytree as pytree
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import CompileError, first_line
@@ -16,6 +14,13 @@ from fxdsl.dialects.types import TensorType
 from fxdsl.frontend.operands import Scalar, known
 from fxdsl.frontend.steps import FlatGraph
 from fxdsl.frontend.tensors import TORCH_DTYPES, to_numpy, to_torch
+from fxdsl.frontend.torch_internals import (
+    OpOverload,
+    fake_tensor_mode,
+    pytree,
+    registered_decomposition,
+    tracing_lock,
+)
 
 
 def is_composite(op: OpOverload) -> bool:
@@ -25,9 +30,7 @@ def is_composite(op: OpOverload) -> bool:
 
 
 def _decomposition(op: OpOverload) -> Callable[..., Any] | None:
-    from torch._decomp import decomposition_table
-
-    return op.decompose if is_composite(op) else decomposition_table.get(op)
+    return op.decompose if is_composite(op) else registered_decomposition(op)
 
 
 def expand(
@@ -51,7 +54,6 @@ def expand(
 def _trace(
     op: OpOverload, structure: Any, leaves: tuple[Any, ...], _: str, autocast: torch.dtype | None
 ) -> FlatGraph | None:
-    from torch._subclasses import FakeTensorMode
     from torch.fx.experimental.proxy_tensor import make_fx
 
     def call(*tensors: torch.Tensor) -> Any:
@@ -64,7 +66,7 @@ def _trace(
 
     types = [leaf for leaf in leaves if isinstance(leaf, TensorType)]
     try:
-        with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        with tracing_lock, fake_tensor_mode(), torch.no_grad():
             tensors = [torch.empty(t.shape, dtype=TORCH_DTYPES[t.dtype]) for t in types]
             return FlatGraph(make_fx(torch.func.functionalize(call))(*tensors))
     except Exception:  # a decomposition may decline in any way, and the caller then refuses the op

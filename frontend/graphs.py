@@ -6,10 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
-from torch.utils._pytree import tree_leaves
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
@@ -21,7 +19,7 @@ from fxdsl.dialects.kinds import declare_op
 from fxdsl.dialects.types import BOOL, F32, F64, TensorType, tensor
 from fxdsl.frontend import aten  # noqa: F401  (fills the table)
 from fxdsl.frontend.expansion import expand, run_on_constants
-from fxdsl.frontend.locations import location_of_node
+from fxdsl.frontend.locations import describe_call, location_of_node, node_at
 from fxdsl.frontend.mutation import Writes, functional_form
 from fxdsl.frontend.operands import Scalar, cast, full, result_dtype
 from fxdsl.frontend.scalars import calculate, is_arithmetic, scalar_type
@@ -29,6 +27,7 @@ from fxdsl.frontend.sizes import DataDependent, Sizes
 from fxdsl.frontend.steps import FlatGraph, Step
 from fxdsl.frontend.table import entry_for, refuse_unless
 from fxdsl.frontend.tensors import to_numpy
+from fxdsl.frontend.torch_internals import OpOverload, pytree
 
 refused = declare_op(
     "nn.refused", doc="Stands for a result of a node that could not be imported.", folds=False
@@ -46,18 +45,16 @@ class GraphImporter:
         self.module = ModuleOp([])
         self.sizes = Sizes()
         self.refusals: dict[Node, Refusal] = {}
-        self._origins: dict[int, tuple[Location, Node]] = {}
         self._expanding: list[OpOverload] = []
         self._bodies = 0
 
     def origin(self, location: Location) -> Node | None:
         """The FX node behind an op's `source`, which rewrites hand on to their new ops."""
-        return self._origins.get(id(location), (None, None))[1]
+        return node_at(location)
 
     def locate(self, node: Node) -> Location:
         """Gives the ops that follow the place of `node`."""
         location = location_of_node(node)
-        self._origins[id(location)] = location, node
         current_builder().at(location)
         return location
 
@@ -85,7 +82,7 @@ class GraphImporter:
             reason = error.message
         except Exception as error:  # an entry may be the user's, or meet arguments it does not know
             reason = f"its entry cannot take these arguments ({first_line(error)})"
-        self.refusals[step.node] = Refusal(_describe(step), reason, location)
+        self.refusals[step.node] = Refusal(describe_call(step.node), reason, location)
         return _stand_in(step.node.meta.get("val"), self.sizes)
 
     def _run_inner(self, step: Step, args: Any, kwargs: Any) -> Any:
@@ -140,7 +137,7 @@ class GraphImporter:
             if (result := entry(args, kwargs, out, step.node)) is not NotImplemented:
                 return result
         is_random = torch.Tag.nondeterministic_seeded in op.tags
-        has_operands = any(isinstance(x, Value) for x in tree_leaves((args, kwargs)))
+        has_operands = any(isinstance(x, Value) for x in pytree.tree_leaves((args, kwargs)))
         # PyTorch's own kernel makes such data exactly, and its decomposition only nearly.
         is_data = not (is_random or has_operands)
         if is_data and (result := run_on_constants(op, args, kwargs)) is not NotImplemented:
@@ -243,17 +240,3 @@ def _stand_in(example: Any, sizes: Sizes) -> Any:
     except CompileError:
         type_ = tensor([1] * example.dim(), F32)
     return refused(out=type_) if type_ else Scalar(refused(out=scalar_type(example)))
-
-
-def _describe(step: Step) -> str:
-    operands = ", ".join(_describe_value(node.meta.get("val")) for node in step.inputs)
-    name = step.op if isinstance(step.op, OpOverload) else getattr(step.op, "__name__", step.op)
-    return f"{name}({operands}) -> {_describe_value(step.node.meta.get('val'))}"
-
-
-def _describe_value(example: Any) -> str:
-    if isinstance(example, list | tuple):
-        return f"({', '.join(map(_describe_value, example))})"
-    if not isinstance(example, torch.Tensor):
-        return type(example).__name__
-    return f"{str(example.dtype).removeprefix('torch.')}{list(example.shape)}"

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
@@ -17,6 +16,7 @@ from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.frontend.expansion import is_composite
 from fxdsl.frontend.steps import FlatGraph, Step, nodes_in
 from fxdsl.frontend.table import entry_for
+from fxdsl.frontend.torch_internals import OpOverload, schema_of, tracing_lock, with_graph
 
 _CONVERSIONS = ("aten::to", "aten::type_as")
 
@@ -82,7 +82,7 @@ def _writes_only_its_own(body: FlatGraph) -> bool:
 def _may_alias(step: Step) -> bool:
     if not isinstance(step.op, OpOverload):
         return step.op is operator.getitem
-    schema = step.op._schema
+    schema = schema_of(step.op)
     if schema.name in _CONVERSIONS and _changes_dtype(step.node):
         return False
     is_declared = any(result.alias_info is not None for result in schema.returns)
@@ -119,8 +119,8 @@ def functionalized(program: ExportedProgram) -> ExportedProgram:
         if spec.kind == InputKind.CONSTANT_TENSOR:
             spec.kind, spec.persistent = InputKind.BUFFER, False
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # PyTorch's own
-            return program._update(module, signature).run_decompositions(decompositions)
+        with tracing_lock, warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return with_graph(program, module, signature).run_decompositions(decompositions)
     except Exception as error:  # tracing runs the user's own ops
         reason = first_line(error)
         raise CompileError(f"PyTorch cannot remove the model's in-place ops: {reason}") from error
@@ -131,11 +131,11 @@ def _changes_dtype(node: Any) -> bool:
 
 
 def _gives_back_its_operand(node: Any) -> bool:
-    if not isinstance(op := node.target, OpOverload) or op._schema.is_mutable:
+    if not isinstance(op := node.target, OpOverload) or schema_of(op).is_mutable:
         return False
-    name = op._schema.name
+    name = schema_of(op).name
     if name in _CONVERSIONS:
-        given = dict(zip((a.name for a in op._schema.arguments), node.args)) | node.kwargs
+        given = dict(zip((a.name for a in schema_of(op).arguments), node.args)) | node.kwargs
         return not (given.get("copy") or given.get("memory_format") or _changes_dtype(node))
     if "dropout" in name and is_composite(op):
         return not (node.args[1] and node.args[2])
@@ -145,8 +145,8 @@ def _gives_back_its_operand(node: Any) -> bool:
 @cache
 def functional_form(op: OpOverload) -> OpOverload | None:
     """`add` for `add_`: the op that gives what `op` writes into its first argument."""
-    namespace, name = op._schema.name.split("::")
-    written = [a.alias_info is not None and a.alias_info.is_write for a in op._schema.arguments]
+    namespace, name = schema_of(op).name.split("::")
+    written = [a.alias_info is not None and a.alias_info.is_write for a in schema_of(op).arguments]
     if not name.endswith("_") or any(written[1:]):
         return None
     name = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
@@ -156,4 +156,4 @@ def functional_form(op: OpOverload) -> OpOverload | None:
 
 
 def _takes(op: OpOverload) -> list[tuple[str, bool]]:
-    return [(str(argument.type), argument.kwarg_only) for argument in op._schema.arguments]
+    return [(str(argument.type), argument.kwarg_only) for argument in schema_of(op).arguments]

@@ -1,6 +1,8 @@
 """The things that users hand us, as exported programs."""
 
 import os
+import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,6 +10,9 @@ from torch.export import ExportedProgram
 
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.frontend.archive import load_program
+from fxdsl.frontend.attributes import export_with_state
+from fxdsl.frontend.locations import model_frames
+from fxdsl.frontend.torch_internals import recording_frames
 
 
 def as_program(model: Any, example_inputs: Any = None) -> ExportedProgram:
@@ -23,6 +28,15 @@ def as_program(model: Any, example_inputs: Any = None) -> ExportedProgram:
         raise CompileError("a torch.nn.Module needs example_inputs")
     inputs = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
     try:
-        return torch.export.export(model, tuple(inputs))
+        with recording_frames(partial(model_frames, __file__)):
+            return export_with_state(model, inputs, partial(_export, model, tuple(inputs)))
+    except CompileError:
+        raise
     except Exception as error:  # exporting runs the user's own code
         raise CompileError(f"torch.export cannot export the model: {first_line(error)}") from error
+
+
+def _export(model: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
+        return torch.export.export(model, inputs)

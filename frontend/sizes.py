@@ -14,6 +14,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.symbols import Dim, UnknownSize, evaluate_formula, largest, smallest
 from fxdsl.dialects.types import tensor
 from fxdsl.frontend.tensors import to_dtype
+from fxdsl.frontend.torch_internals import guards_of
 
 _FORMULAS: dict[str, Any] = {
     **{"Add": lambda *terms: sum(terms), "Mul": lambda *factors: math.prod(factors)},
@@ -122,7 +123,7 @@ class Sizes:
                 exported = f"it was exported for sizes from {allowed.lower} {highest}"
                 raise CompileError(f"'{name}' cannot be {size}: {exported}")
         types = {name: self.type_of(example) for name, example in user_inputs(program).items()}
-        for guard in program._guards_code if given else ():
+        for guard in guards_of(program) if given else ():
             if guard_holds(guard, types) is False:
                 sizes = ", ".join(f"{name}={self._values[s]}" for name, s in given.items())
                 raise CompileError(f"{sizes} breaks what export assumed: {guard}")

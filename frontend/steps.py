@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
+
+from fxdsl.frontend.torch_internals import OpOverload, schema_of, unwrapped_op
 
 _SET_GRAD = torch.ops.higher_order.wrap_with_set_grad_enabled
 _AUTOCAST = torch.ops.higher_order.wrap_with_autocast
@@ -27,7 +28,7 @@ class Step:
 
     @property
     def is_mutable(self) -> bool:
-        return isinstance(self.op, OpOverload) and self.op._schema.is_mutable
+        return isinstance(self.op, OpOverload) and schema_of(self.op).is_mutable
 
 
 class FlatGraph:
@@ -62,7 +63,8 @@ class FlatGraph:
             elif node.target is operator.getitem and not isinstance(args[0], Node):
                 same[node] = args[0][args[1]]
             else:
-                self._steps.append(Step(node, _aten_op(node), args, kwargs, inputs, autocast))
+                op = unwrapped_op(node.target)
+                self._steps.append(Step(node, op, args, kwargs, inputs, autocast))
         return ()
 
     def _live_steps(self) -> list[Step]:
@@ -84,9 +86,3 @@ def nodes_in(arguments: Any) -> list[Node]:
     nodes: list[Node] = []
     map_arg(arguments, nodes.append)
     return nodes
-
-
-def _aten_op(node: Node) -> Any:
-    """What `node` calls. ExecuTorch's edge ops each wrap one of PyTorch's."""
-    wrapped = getattr(node.target, "_op", None)
-    return wrapped if isinstance(wrapped, OpOverload) else node.target

@@ -6,9 +6,9 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.frontend.torch_internals import OpOverload, OpOverloadPacket, qualified_name
 
 EntryFunction = TypeVar("EntryFunction", bound=Callable[..., Any])
 
@@ -53,7 +53,7 @@ def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunctio
             build, frozenset({"out", "node"}.intersection(inspect.signature(build).parameters))
         )
         for op in ops:
-            for name in op.split() if isinstance(op, str) else [_qualified_name(op)]:
+            for name in op.split() if isinstance(op, str) else [qualified_name(op)]:
                 _ENTRIES[name if "::" in name else f"aten::{name}"] = entry
         entry_for.cache_clear()
         return build
@@ -61,17 +61,11 @@ def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunctio
     return register
 
 
-def _qualified_name(op: OpOverload | OpOverloadPacket) -> str:
-    if isinstance(op, OpOverloadPacket):
-        return op._qualified_op_name
-    return f"{op._schema.name}.{op._overloadname}"
-
-
 @cache
 def entry_for(op: OpOverload) -> Entry | None:
-    name = op._schema.name
+    name, _, overload = qualified_name(op).partition(".")
     names = [name, name.removesuffix("_copy")] if torch.Tag.view_copy in op.tags else [name]
-    keys = (key for name in names for key in (f"{name}.{op._overloadname}", name))
+    keys = (key for name in names for key in (f"{name}.{overload}", name))
     return next((_ENTRIES[key] for key in keys if key in _ENTRIES), None)
 
 

@@ -7,6 +7,7 @@ import torch
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.types import BF16, DTYPES, Array, DType
+from fxdsl.frontend.torch_internals import is_wrapper
 
 TORCH_DTYPES: dict[DType, torch.dtype] = {d: getattr(torch, d.name) for d in DTYPES.values()}
 _NUMPY_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
@@ -21,17 +22,12 @@ def to_dtype(dtype: torch.dtype) -> DType:
 def to_numpy(tensor: torch.Tensor) -> Array:
     """An array over the tensor's own memory, if that is on the CPU."""
     dtype = to_dtype(tensor.dtype)
-    if tensor.is_meta or tensor.layout != torch.strided or _is_subclass(tensor):
+    if tensor.is_meta or tensor.layout != torch.strided or is_wrapper(tensor):
         kind = f"{type(tensor).__name__} ({tensor.layout}, on '{tensor.device}')"
         raise CompileError(f"expected a dense tensor that holds data, but got a {kind}")
     if dtype == BF16:  # which NumPy itself lacks
         return tensor.detach().view(torch.int16).numpy(force=True).view(BF16)
     return tensor.numpy(force=True)
-
-
-def _is_subclass(tensor: torch.Tensor) -> bool:
-    """Whether it only stands for data, as a fake or a torchao tensor does."""
-    return torch._C._dispatch_keys(tensor).has(torch.DispatchKey.Python)
 
 
 def to_torch(array: Array) -> torch.Tensor:

@@ -176,7 +176,10 @@ def _scatter_type(x: Value, indices: Value, updates: Value, axis: int) -> Tensor
 
 @define_op("nn.scatter", _scatter_type, **_MOVES)
 def scatter(x: Array, indices: Array, updates: Array, *, axis: int) -> Array:
-    """x with whole slices replaced, as a cache is written. Indices are distinct, never negative."""
+    """x with whole slices replaced, as a cache is written.
+
+    Indices are never negative. Of several replacements of one slice, the last one stays.
+    """
     result = x.copy()
     result[_along(axis, _in_range(indices))] = updates
     return result

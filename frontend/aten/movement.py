@@ -8,14 +8,35 @@ from typing import Any
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import TensorType
-from fxdsl.frontend.operands import axis_of, broadcast, cast, move_axis, narrow, reshape
-from fxdsl.frontend.table import imports
+from fxdsl.frontend.operands import (
+    Axes,
+    axes_of,
+    axis_of,
+    broadcast,
+    cast,
+    move_axis,
+    narrow,
+    reshape,
+)
+from fxdsl.frontend.table import imports, refuse_unless
 
 
 @imports("view.default _unsafe_view reshape view_as reshape_as flatten unflatten ravel")
-@imports("squeeze unsqueeze _reshape_alias prims::reshape prims::squeeze prims::split_dim")
+@imports("unsqueeze _reshape_alias prims::reshape prims::squeeze prims::split_dim")
 @imports("prims::collapse_view prims::collapse")
 def view(x: Value, *_: Any, out: TensorType) -> Value:
+    return nn.reshape(x, shape=out.shape)
+
+
+@imports("squeeze")
+def squeeze(x: Value, dims: Axes = None, *, out: TensorType) -> Value:
+    """Export takes a dynamic size for more than 1, so what follows expects its axis to stay."""
+    named = () if dims == [] else axes_of(x, dims)
+    refuse_unless(
+        x.rank - sum(x.shape[axis] == 1 for axis in named) == out.rank,
+        "it drops a dynamic axis of size 1, which export assumed to stay: name the axes to "
+        "squeeze, or export the model for this size",
+    )
     return nn.reshape(x, shape=out.shape)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import I32
-from fxdsl.lowering.decompose.pieces import MAX_PAIRS, around, extremes, positions, reshaped
+from fxdsl.lowering.decompose.pieces import MAX_PAIRS, around, extremes, padded, positions, reshaped
 from fxdsl.lowering.rules import RuleSet, require
 
 INDEXING = RuleSet("simplify-indexing")
@@ -24,6 +24,35 @@ def gather_elements_to_gather(x: Value, indices: Value, axis: int) -> Value:
     """One gather from the flattened tensor."""
     picked = nn.gather(reshaped(x, x.size), _flat_indices(x, indices, axis), axis=0)
     return reshaped(picked, *indices.shape)
+
+
+def are_distinct(indices: Value) -> bool:
+    """Whether no index can repeat: there is one, or they are constants, perhaps plus one offset."""
+    if indices.size <= 1:
+        return True
+    if indices.constant is not None:
+        return np.unique(indices.array).size == indices.size
+    name = indices.kind.name.partition(".")[2] if indices.kind else ""
+    # A target's own add may stand here, since lowering goes from the inputs to the outputs.
+    if name in ("add", "reshape", "identity"):
+        varying = [value for value in indices.inputs if value.size == indices.size]
+        others = [value for value in indices.inputs if value.size not in (1, indices.size)]
+        return len(varying) == 1 and not (others and name == "add") and are_distinct(varying[0])
+    return False
+
+
+def without_repeats(indices: Value, size: int) -> Value:
+    """A vector of int32 indices, in which one that comes again later is `size` + its position."""
+    count, places = indices.size, positions(indices.size)
+    if count * count <= MAX_PAIRS // 16:
+        same = nn.equal(reshaped(indices, count, 1), indices)
+        last = reshaped(nn.amax(nn.select(same, places, 0), axes=[1]), count)
+        return nn.select(nn.equal(last, places), indices, places + size)
+    order = nn.argsort(indices, axis=0, count=count, dtype=I32)  # stable: the last stays last
+    ordered = nn.gather(indices, order, axis=0)
+    repeats = nn.equal(ordered, padded(ordered, 0, -1, 1, -1))
+    ranks = nn.argsort(order, axis=0, count=count, dtype=I32)
+    return nn.gather(nn.select(repeats, order + size, ordered), ranks, axis=0)
 
 
 def _hits(indices: Value, axis: int, size: int) -> Value:

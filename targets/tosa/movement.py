@@ -9,6 +9,8 @@ from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import I32, I64, Shape
+from fxdsl.lowering.decompose.indexing import are_distinct, without_repeats
+from fxdsl.lowering.decompose.pieces import padded, part
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.limits import (
@@ -134,10 +136,12 @@ def lower_gather_elements(x: Value, indices: Value, axis: int, op: TensorOp) -> 
 
 @MOVEMENT.rule(nn.scatter)
 def lower_scatter(x: Value, indices: Value, updates: Value, axis: int, op: TensorOp) -> Value:
-    """Both ops need distinct indices."""
+    """SCATTER is undefined for repeated indices, so overwritten updates go to spare rows."""
     require_legal(op, x, moved_types(tosa.scatter))
-    require(indices.size <= x.shape[axis], "the indices cannot be distinct")
-    rows = _rows(x, axis)
+    rows, size = _rows(x, axis), x.shape[axis]
+    if not are_distinct(indices):
+        rows = padded(rows, 1, 0, indices.size)
+        indices = without_repeats(nn.cast(indices, dtype=I32), size)
     places = _for_each_batch(indices, rows.shape[0])
     written = tosa.scatter(rows, places, _rows(updates, axis), out=rows.type)
-    return nn.reshape(written, shape=x.shape)
+    return nn.reshape(part(written, 1, 0, size), shape=x.shape)

@@ -1,6 +1,7 @@
 """Whole programs: their forms, weights, locations, signatures and refusals."""
 
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -77,6 +78,58 @@ def test_locations_name_the_users_line_and_the_module():
     source, line = function.outputs[0].producer.source, inspect.getsourcelines(Outer.forward)[1] + 1
     assert (source.file, source.line, source.module) == (__file__, line, "blocks.0")
     assert function.inputs[0].name_hint == "pixels"
+
+
+def helper(x):
+    return torch.special.i0(x)
+
+
+class Helped(nn.Module):
+    def forward(self, x):
+        return helper(x + 1)
+
+
+class Unnamed(nn.Module):
+    forward = staticmethod(helper)
+
+
+class InBranch(nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, helper, torch.neg, [x])
+
+
+@pytest.mark.parametrize("model", [Helped(), Unnamed(), InBranch()])
+def test_a_refusal_cites_the_innermost_line(model):
+    with pytest.raises(Unsupported) as caught:
+        fxdsl.import_program(as_program(model, (X,)))
+    place = caught.value.refusals[0].location
+    assert (place.file, place.line) == (__file__, inspect.getsourcelines(helper)[1] + 1)
+
+
+def test_threads_export_and_import_side_by_side():
+    def work(seed):
+        model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)), nn.Softsign(), nn.GLU())
+        return model, fxdsl.import_program(as_program(model, (X[: 1 + seed % 3],)))
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(work, range(8)))
+    for seed, (model, module) in enumerate(results):
+        assert_interprets(module, model, [X[: 1 + seed % 3]])
+
+
+class Difference(nn.Module):
+    def forward(self, x, a, b):
+        return x * a - b
+
+
+def test_keywords_are_never_swapped():
+    model, a, b = Difference(), X + 1, X * 3
+    program = torch.export.export(model, (X,), {"b": b, "a": a})
+    run = fxdsl.compile(program, target="tosa", check=False).run
+    for result in (run(X, a=a, b=b), run(X, a, b=b), run(b=b, x=X, a=a)):
+        assert torch.equal(result, model(X, a, b))
+    with pytest.raises(fxdsl.CompileError, match="'b' and 'a' were exported as keywords"):
+        run(X, a, b)
 
 
 def unsupported(x):

@@ -67,6 +67,7 @@ def test_compiling_without_sizes_names_the_dimension_and_the_option(exported):
         ({"bacth": 4}, "did you mean 'batch'"),
         ({"batch": 2, "x_dim0": 3}, "two sizes"),
         ({"batch": 2.5}, "whole number"),
+        (4, "must be a dict"),
     ],
 )
 def test_wrong_sizes(exported, sizes, message):
@@ -85,6 +86,23 @@ def test_a_size_that_takes_another_branch_is_refused():
     assert_interprets(fxdsl.import_program(program, {"x_dim0": 6}), Branch(), [torch.ones(6)])
     with pytest.raises(fxdsl.CompileError, match="x_dim0=5 breaks what export assumed"):
         fxdsl.import_program(program, {"x_dim0": 5})
+
+
+class Squeeze(nn.Module):
+    def forward(self, x, y):
+        return x.squeeze().softmax(0), y.squeeze(1).softmax(0)
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_a_size_of_one_that_changes_a_rank_is_refused(decompose):
+    axes = [{0: torch.export.Dim(name)} for name in "ab"]
+    inputs = torch.randn(3, 1, 4), torch.randn(5, 1, 4)
+    program = torch.export.export(Squeeze(), inputs, dynamic_shapes=axes)
+    program = program.run_decompositions() if decompose else program
+    module = fxdsl.import_program(program, {"a": 3, "b": 1})
+    assert_interprets(module, Squeeze(), [inputs[0], inputs[1][:1]])
+    with pytest.raises(fxdsl.CompileError, match="drops a dynamic axis of size 1"):
+        fxdsl.import_program(program, {"a": 1, "b": 5})
 
 
 def test_a_formula_cannot_grow_without_bound():

@@ -1,6 +1,7 @@
 """In-place ops, mutable buffers, written inputs and several methods."""
 
 import copy
+import io
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from fxdsl.dialects import nn as ops
 from fxdsl.dialects.function import all_ops, function_named, verify
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.frontend.mutation import Writes
+from fxdsl.frontend.programs import as_program
 from fxdsl.frontend.steps import FlatGraph
 from fxdsl.frontend.tensors import to_numpy
 from tests.support import FORMS, Call, assert_matches, export
@@ -178,7 +180,113 @@ def test_overlapping_buffers_are_refused():
         fxdsl.import_program(export(model, [X]))
 
 
-def test_one_name_for_different_buffers_is_refused():
-    programs = {str(n): export(Call(buffer_under_no_grad, state=X + n), [X]) for n in (1, 2)}
-    with pytest.raises(fxdsl.CompileError, match="'state' from different values"):
+def loaded(program):
+    torch.export.save(program, file := io.BytesIO())
+    return torch.export.load(io.BytesIO(file.getvalue()))
+
+
+class Accumulator(nn.Module):
+    def __init__(self, start=0.0, gain=1.0):
+        super().__init__()
+        self.register_buffer("total", torch.full((2, 3), start))
+        self.gain = nn.Parameter(torch.tensor(gain))
+
+    def forward(self, x):
+        return self.total.add_(x) * self.gain
+
+
+@pytest.mark.parametrize(
+    ("second", "form", "is_shared"),
+    [
+        (Accumulator(), lambda program: program, False),
+        (Accumulator(start=5.0), lambda program: program, False),
+        (Accumulator(gain=2.0), loaded, False),
+        (Accumulator(), loaded, True),
+    ],
+)
+def test_a_name_shares_a_buffer_only_between_files_of_one_model(second, form, is_shared):
+    models = {"first": Accumulator(), "second": second}
+    programs = {name: form(export(model, [X])) for name, model in models.items()}
+    interpreter = Interpreter(fxdsl.import_program(programs))
+    for name in ("first", "second", "first", "second"):
+        expected = models["first" if is_shared else name](X)
+        assert_matches(expected, interpreter.run([to_numpy(X)], name), 120)
+
+
+def test_files_that_start_one_buffer_differently_are_refused():
+    programs = {str(n): loaded(export(Accumulator(start=n), [X])) for n in (1.0, 2.0)}
+    with pytest.raises(fxdsl.CompileError, match="'total' from different values"):
         fxdsl.import_program(programs)
+
+
+class Keeping(nn.Module):
+    def __init__(self, step, **attributes):
+        super().__init__()
+        self.step = step
+        vars(self).update(copy.deepcopy(attributes))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def assigned(m, x):
+    old, m.h = m.h, m.h + x
+    return old
+
+
+def assigned_pair(m, x):
+    m.pair = m.pair[1] + x, m.pair[0] * 2
+    return m.pair[0] - m.pair[1]
+
+
+def assigned_in_containers(m, x):
+    m.rows[0], m.cache.h = m.rows[0] + x, m.cache.h - m.rows[0]
+    return m.rows[0] * m.cache.h
+
+
+def cache_and_log(m, x):
+    if m.grid is None:
+        m.grid = torch.arange(3.0)
+    m.calls, m.latest = m.calls + 1, x * 2
+    return m.latest + m.grid
+
+
+@pytest.mark.parametrize(
+    ("step", "attributes"),
+    [
+        (assigned, {"h": X + 1}),
+        (assigned_pair, {"pair": (X, X)}),
+        (assigned_in_containers, {"rows": [X + 1], "cache": SimpleNamespace(h=X + 2)}),
+        (cache_and_log, {"grid": None, "calls": 0}),
+    ],
+)
+def test_assigned_attributes_advance(step, attributes):
+    model = nn.Sequential(Keeping(step, **attributes))
+    before = repr(vars(model[0]))
+    interpreter = Interpreter(fxdsl.import_program(as_program(model, (X,))))
+    assert repr(vars(model[0])) == before
+    for n in range(3):
+        assert_matches(model(X + n), interpreter.run([to_numpy(X + n)]), 120)
+
+
+def starts_as_none(m, x):
+    m.h = x if m.h is None else m.h + x
+    return m.h * 2
+
+
+def counts(m, x):
+    m.h += 1
+    return x * m.h
+
+
+def grows(m, x):
+    m.h.append(x)
+    return sum(m.h)
+
+
+@pytest.mark.parametrize(("step", "start"), [(starts_as_none, None), (counts, 0), (grows, [])])
+def test_state_that_is_no_fixed_tensor_is_refused(step, start):
+    model = Keeping(step, h=start)
+    with pytest.raises(fxdsl.CompileError, match=r"keeps state in 'h'.*register_buffer"):
+        as_program(model, (torch.zeros(3),))
+    assert model.h == start

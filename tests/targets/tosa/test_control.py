@@ -119,3 +119,16 @@ def test_quantized_state_and_branches(scheme):
     validate(artifact.binary.serialize(".tosa"), "pro_int", "int16,variable,controlflow")
     for sample in samples:
         assert_matches(model(*sample), artifact.run(*sample), 25)
+
+
+@pytest.mark.parametrize("count", [6, pytest.param(3000, marks=pytest.mark.slow)])
+def test_of_repeated_indices_the_last_write_stays(count):
+    inputs = torch.randn(4, 3), torch.randint(3, (count,)), torch.randn(count, 3)
+    assert check(lambda x, i, rows: x.index_put((i,), rows), *inputs)["tosa.scatter"] == 1
+
+
+def test_a_run_of_indices_needs_no_spare_rows():
+    def model(x, start, rows):
+        return x.index_copy(0, start + torch.arange(3), rows)
+
+    assert not check(model, torch.randn(8, 2), torch.tensor([4]), torch.randn(3, 2))["tosa.pad"]
