@@ -32,6 +32,10 @@ class Artifact:
         self.conventions = conventions
         self.choices: dict[str, dict[str, str]] = {}
         self.details: dict[str, Any] = {}
+        self.examples: Mapping[str, Sequence[Sequence[Array]]] = {}
+        """The flat example inputs of each method."""
+        self.proven_calls: Mapping[str, Sequence[tuple[Sequence[Array], Sequence[Array]]]] = {}
+        """The flat inputs and outputs of each call that the proof made, in the model's types."""
         self._runner: Runner | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -81,8 +81,7 @@ class Partitioner(executorch.Partitioner):
         return executorch.PartitionResult(exported_program, tags)
 
     def _plan(self, program: ExportedProgram) -> Plan:
-        # No runtime has TOSA's backend, so its readers convert int64 as they do for a .tosa file.
-        converts = self.target.backend == "TOSABackend"
+        converts = self.target.narrows_delegate_integers
         weights = _real_weights(program)
         return Plan(program, self.target, self._probe, converts, self._state, weights)
 

@@ -40,6 +40,7 @@ class Op(NamedTuple):
 class Compiler:
     def __init__(self, graphs: Mapping[str, Sequence[Op]], options: bytes) -> None:
         self.binding = htp.load_binding()
+        self.version = htp.sdk_version(self.binding)
         self.manager = self.binding.QnnManager(options)
         if self.manager.InitBackend().value != 0:
             raise htp.mismatch_error()
@@ -49,6 +50,9 @@ class Compiler:
 
     def refused(self, indices: Sequence[int]) -> list[int]:
         return [i for i in indices if not self.manager.IsNodeSupportedByBackend([self.ops[i]])]
+
+    def sdk_version(self) -> str:
+        return self.version
 
     def compile(self) -> bytes:
         """The context binary without ExecuTorch's header, or nothing if HTP fails."""

@@ -18,6 +18,9 @@ from fxdsl.targets.qnn.compiler import Compiler, Op, Tensor
 from fxdsl.targets.qnn.float16 import LARGEST
 from fxdsl.targets.qnn.signature import graph_inputs, graph_outputs
 
+MAX_CONTEXT_BYTES = (1 << 32) - 1
+"""ExecuTorch's `QnnBackendCache.cpp` passes a context's size as a uint32."""
+
 _SCALAR_TYPES = {bool: "BOOL_8", float: "FLOAT_32"}
 _TRAFFIC = re.compile(r"\b(read|write|spill|fill)(?:_total)?_bytes=(\d+)")
 _COMPLAINT = re.compile(r"<E> (?:\[\d+\] )?(?!QnnBackend_validateOpConfig|Failed to validate)(.+)")
@@ -27,8 +30,8 @@ _NO_DATA = np.empty(0)
 
 def compile_context(
     functions: Sequence[Function], options: bytes, target: str
-) -> tuple[bytes, dict[str, int]]:
-    """The context binary, and HTP's count of the DDR traffic of one run of each graph."""
+) -> tuple[bytes, dict[str, int], str]:
+    """The context binary, the DDR traffic of one run of each graph, and the SDK's version."""
     weights: dict[Hashable, Array] = {}
     graphs = [_Graph(function, weights) for function in functions]
     ops = [op for graph in graphs for op in graph.ops]
@@ -36,6 +39,7 @@ def compile_context(
     # The runtime looks a graph up by the name of its method.
     wrappers = {function.name: [*graph.ops.values()] for function, graph in zip(functions, graphs)}
     with closing(htp.isolated("HTP's compiler", partial(Compiler, wrappers, options))) as compiler:
+        version = compiler.call("sdk_version")
         for index in compiler.call("refused", range(len(ops))):
             compiler.call("refused", [index])  # once more, to hear about this op alone
             reason = "; ".join(
@@ -47,10 +51,15 @@ def compile_context(
         if not (context := compiler.call("compile")):
             errors = dict.fromkeys(_ERROR.findall(compiler.output))
             raise CompileError("\n  ".join(["HTP could not compile the graph:", *errors][:10]))
+    if len(context) > MAX_CONTEXT_BYTES:
+        raise CompileError(
+            f"a QNN context of {len(context):,} bytes is beyond the 4 GiB that ExecuTorch can "
+            "load; lower the option 'context_mb', or quantize the model"
+        )
     traffic: dict[str, int] = {}
     for name, count in _TRAFFIC.findall(compiler.output):
         traffic[name] = traffic.get(name, 0) + int(count)
-    return context, traffic
+    return context, traffic, version
 
 
 class _Graph:

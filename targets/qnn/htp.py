@@ -1,56 +1,21 @@
-"""Qualcomm's libraries, ExecuTorch's binding to them, and the options that both are given."""
+"""Qualcomm's libraries, and ExecuTorch's binding to them."""
 
 import ctypes
 import importlib.util
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fxdsl.dialects.errors import CompileError
-from fxdsl.targets.flatbuffer import Table, to_flatbuffer
 from fxdsl.targets.isolation import Isolated
+from fxdsl.targets.qnn.socs import SOCS, Soc  # noqa: F401
 
-BACKEND, OPTIONS_KEY = "QnnBackend", "qnn_compile_spec"
-ERRORS, INFORMATION = 1, 3  # log levels
+BACKEND = "QnnBackend"
 
 _LIBRARIES = ("libQnnHtp.so", "libQnnSystem.so")
 _BINDING = "executorch.backends.qualcomm.python.PyQnnManagerAdaptor"
-_PLATFORMS = {"x86_64": (1, 1), "android": (2, 2)}  # the processor (CPU or HTP), and the system
-
-
-class Soc(NamedTuple):
-    model: int
-    architecture: int
-    vtcm_megabytes: int
-
-
-SOCS = {
-    "SM8350": Soc(30, 68, 4),
-    "SM8450": Soc(36, 69, 8),
-    "SM8475": Soc(42, 69, 8),
-    "SM8550": Soc(43, 73, 8),
-    "SM8650": Soc(57, 75, 8),
-    "SM8750": Soc(69, 79, 8),
-    "SM8845": Soc(97, 81, 8),
-    "SM8850": Soc(87, 81, 8),
-    "SA8255": Soc(52, 73, 8),
-    "SA8295": Soc(39, 68, 8),
-    "SA8797": Soc(72, 81, 16),
-    "SAR2230P": Soc(95, 81, 4),
-    "SSG2115P": Soc(46, 73, 2),
-    "SSG2125P": Soc(58, 73, 2),
-    "SW6100": Soc(96, 81, 4),
-    "SXR1230P": Soc(45, 73, 2),
-    "SXR2230P": Soc(53, 69, 8),
-    "SXR2330P": Soc(75, 79, 8),
-    "QCM6490": Soc(93, 68, 2),
-    "QCS9100": Soc(77, 73, 8),
-}
-DEFAULT_SOC = "SM8650"
 
 
 class OpPackage(NamedTuple):
@@ -62,35 +27,6 @@ class OpPackage(NamedTuple):
     """The path of the build for this machine, which compiles and emulates."""
     android: str = ""
     """The path, on the device, of the build for its HTP."""
-
-
-def options(
-    soc: Soc, packages: Sequence[OpPackage] = (), log_level: int = ERRORS, share: bool = False
-) -> bytes:
-    """A `QnnExecuTorchOptions`. Field positions follow ExecuTorch's `qc_compiler_spec.fbs`."""
-    burst, fp16, htp_backend = np.int32(2), np.int32(1), np.int32(2)
-    # Convolutions on the matrix unit (4) and ReLU folding (6) are off unless they are asked for.
-    htp = {1: burst, 2: fp16, 4: np.True_, 6: np.True_, 8: np.bool_(share)}
-    core = {0: np.int32(soc.architecture), 1: np.uint32(soc.vtcm_megabytes)}
-    builds = [_build(p, name) for p in packages for name in _PLATFORMS if getattr(p, name)]
-    return to_flatbuffer(
-        {
-            0: {0: np.int32(soc.model), 1: core},
-            1: {0: htp_backend, 1: htp},
-            2: "",
-            3: np.int32(log_level),
-            10: "",
-            11: {0: builds},
-        }
-    )
-
-
-def _build(package: OpPackage, platform: str) -> Table:
-    processor, system = map(np.int32, _PLATFORMS[platform])
-    path = getattr(package, platform)
-    return dict(
-        enumerate((package.name, path, package.interface_provider, processor, "", "", system))
-    )
 
 
 def library_folder() -> Path:
@@ -142,6 +78,12 @@ def load_binding() -> ModuleType:
         raise CompileError("this ExecuTorch has no QNN binding, which its Linux x86-64 wheel has")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
+
+
+def sdk_version(binding: ModuleType) -> str:
+    """The release of the loaded libraries, such as "2.53.0". A device needs one as new."""
+    build = binding.GetQnnSdkBuildId(_LIBRARIES[0])  # such as v2.53.0.261130103412
+    return ".".join(build.removeprefix("v").split(".")[:3])
 
 
 def mismatch_error() -> CompileError:

@@ -16,6 +16,8 @@ from fxdsl.dialects.types import Array, TensorType, tensor
 from fxdsl.targets.base import Runner
 from fxdsl.targets.pte import SCALAR_TYPES, Delegate, Method, write_pte
 from fxdsl.targets.qnn import htp, tensors
+from fxdsl.targets.qnn.options import SPEC_KEY, QnnOptions, compile_spec
+from fxdsl.targets.qnn.socs import DEFAULT_SOC, SOCS
 
 _HEADER = struct.Struct("<I8sQ236x")  # magic, signature, size of the context binary
 _MAGIC = 0x5678ABCD
@@ -35,7 +37,7 @@ _QNN_DTYPES = {
 def delegate_for(context: bytes, options: bytes) -> Delegate:
     """The runtime reuses any loaded context with the same signature, so ours is a content hash."""
     header = _HEADER.pack(_MAGIC, hashlib.sha256(context).digest(), len(context))
-    return Delegate(htp.BACKEND, header + context, {htp.OPTIONS_KEY: options})
+    return Delegate(htp.BACKEND, header + context, {SPEC_KEY: options})
 
 
 class Emulator(Runner):
@@ -106,8 +108,8 @@ class _Program:
 
 def program_for(context: bytes) -> bytes:
     """A `.pte` around a bare context binary, with the graphs' own inputs and outputs."""
-    delegate = delegate_for(context, htp.options(htp.SOCS[htp.DEFAULT_SOC]))
-    reading = partial(_signatures, context, delegate.specs[htp.OPTIONS_KEY])
+    delegate = delegate_for(context, compile_spec(SOCS[DEFAULT_SOC], QnnOptions()))
+    reading = partial(_signatures, context, delegate.specs[SPEC_KEY])
     graphs = htp.isolated("QNN's reader of context binaries", reading).call("copy")
     return write_pte(
         [

@@ -3,7 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,60 +13,60 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.constants import LARGE
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.function import Function, all_ops, methods
-from fxdsl.dialects.types import F16, U16, Array
-from fxdsl.lowering.conversion import lower
-from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
-from fxdsl.lowering.engine import apply_rules
-from fxdsl.lowering.passes import Pass
+from fxdsl.dialects.types import F16, Array
+from fxdsl.lowering.passes import Pass, run_passes
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.pte import Method, write_pte
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn import htp
-from fxdsl.targets.qnn.conversions import CONVERSIONS
-from fxdsl.targets.qnn.detours import DETOURS
-from fxdsl.targets.qnn.elementwise import ELEMENTWISE
-from fxdsl.targets.qnn.emitter import compile_context
-from fxdsl.targets.qnn.encodings import ENCODINGS
-from fxdsl.targets.qnn.float16 import FLOAT16, widen_bfloat16
-from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
-from fxdsl.targets.qnn.movement import MOVEMENT
+from fxdsl.targets.qnn.emitter import MAX_CONTEXT_BYTES, compile_context
+from fxdsl.targets.qnn.options import INFORMATION, QnnOptions, compile_spec
+from fxdsl.targets.qnn.passes import lowering_steps
+from fxdsl.targets.qnn.rules import rules_for
 from fxdsl.targets.qnn.runner import Emulator, delegate_for, program_for
-from fxdsl.targets.qnn.signature import fit_runtime, fits_runtime, quantize_ports
-from fxdsl.targets.qnn.windows import WINDOWS
-
-RULES = RuleSet.of("lower-to-qnn", DETOURS, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
-_PREPARATIONS = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
+from fxdsl.targets.qnn.signature import fits_runtime
+from fxdsl.targets.qnn.socs import DEFAULT_SOC, SOCS, Soc
 
 
 @dataclass(frozen=True)
 class QnnTarget(Target):
-    soc: htp.Soc = htp.SOCS[htp.DEFAULT_SOC]
+    soc: Soc = SOCS[DEFAULT_SOC]
     packages: tuple[htp.OpPackage, ...] = ()
     shares_weights: bool = True
     """Whether methods have one copy of their weights, which only a device can load."""
+    options: QnnOptions = field(default=QnnOptions(), kw_only=True)  # pyright: ignore
 
     suffixes = (".pte", ".bin")
     backend = htp.BACKEND
     precision = F16
-    integers = IntegerFormats(wide=U16, block_size=32)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.usable_soc.vtcm_megabytes <= (most := self.soc.vtcm_megabytes):
+            raise CompileError(f"option 'vtcm_mb' takes 1 to {most}, which is all of {self.name}'s")
+        if not 0 < self.options.context_mb << 20 <= MAX_CONTEXT_BYTES:
+            raise CompileError(f"option 'context_mb' takes 1 to {MAX_CONTEXT_BYTES >> 20}")
+
+    @property
+    def usable_soc(self) -> Soc:
+        """The SoC with the VTCM that the options leave it."""
+        size = self.options.vtcm_mb
+        return self.soc if size is None else self.soc._replace(vtcm_megabytes=size)
+
+    @property
+    def integers(self) -> IntegerFormats:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.soc.integers
+
+    def repairs(self) -> RuleSet:
+        return rules_for(self.soc).repairs
 
     def lowering_passes(self) -> Sequence[Pass]:
-        everything = RuleSet.of(RULES.name, _PREPARATIONS, stay_on_rows, self.rules)
-
-        def lower_to_qnn(module: ModuleOp) -> None:
-            NARROW_INTEGERS(module)
-            for function in methods(module):
-                widen_bfloat16(function)
-                quantize_ports(function)
-            apply_rules(module, _PREPARATIONS, merge=False)
-            lower(module, everything, self.name)
-            for function in methods(module):
-                fit_runtime(function)
-
+        own = rules_for(self.soc)
+        everything = RuleSet.of(own.lowering.name, own.lowering, self.rules)
+        steps = lowering_steps(own.preparations, everything, self.name)
         doc = "Rewrites `nn` to the `qnn` dialect, or lists every op that HTP cannot run."
-        return [Pass(RULES.name, lower_to_qnn, doc, rules=everything)]
+        return [Pass(everything.name, lambda m: run_passes(m, steps), doc, rules=everything)]
 
     def load_program(self, pte: bytes) -> Runner:
         return Emulator(pte)
@@ -93,9 +94,10 @@ def _have_common_weights(graphs: Sequence[Function]) -> bool:
 class QnnBinary(Binary):
     def __init__(self, target: QnnTarget, graphs: Sequence[Function], share: bool) -> None:
         self.target, self.graphs, self.is_shared = target, graphs, share
-        options = htp.options(target.soc, target.packages, htp.INFORMATION, share)
-        context, self.traffic = compile_context(graphs, options, target.name)
-        self.delegate = delegate_for(context, htp.options(target.soc, target.packages))
+        spec = partial(compile_spec, target.usable_soc, target.options, target.packages)
+        compiled = compile_context(graphs, spec(INFORMATION, share), target.name)
+        context, self.traffic, self.sdk = compiled
+        self.delegate = delegate_for(context, spec())
         self.context = memoryview(self.delegate.blob)[-len(context) :]
         self.state: dict[str, Array] = {}
         self.methods = [self._method(graph) for graph in graphs]
@@ -125,17 +127,21 @@ class QnnBinary(Binary):
         return Emulator(write_pte(binary.methods, binary.state))
 
     def figures(self) -> Mapping[str, Any]:
-        return {"context_bytes": len(self.context), "ddr_bytes": dict(self.traffic)}
+        return {
+            "qairt_version": self.sdk,
+            "context_bytes": len(self.context),
+            "ddr_bytes": dict(self.traffic),
+        }
 
 
 def make_target(name: str) -> QnnTarget:
     """The target for `qnn`, or for a SoC such as `qnn:SM8750`, with `:unshared` if wanted."""
     chip = name.removesuffix(":unshared")
     _, colon, soc = chip.partition(":")
-    soc = soc.upper() if colon else htp.DEFAULT_SOC
-    if soc not in htp.SOCS:
-        raise unknown_name("target", name, (f"qnn:{known}" for known in (*htp.SOCS, "unshared")))
-    return QnnTarget(name, RULES, soc=htp.SOCS[soc], shares_weights=chip == name)
+    soc = soc.upper() if colon else DEFAULT_SOC
+    if soc not in SOCS:
+        raise unknown_name("target", name, (f"qnn:{known}" for known in (*SOCS, "unshared")))
+    return QnnTarget(name, rules_for(SOCS[soc]).legal, soc=SOCS[soc], shares_weights=chip == name)
 
 
 def load(data: bytes, suffix: str) -> Runner:

@@ -69,7 +69,13 @@ class TosaBinary(Binary):
 class TosaTarget(Target):
     suffixes = (".tosa", ".pte")
     backend = "TOSABackend"
+    is_exact_in_float = True
     integers = IntegerFormats(wide_sums=True)
+
+    @property
+    def narrows_delegate_integers(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """No runtime has this backend, so its delegates are read as `.tosa` files are."""
+        return self.backend == TosaTarget.backend
 
     def lowering_passes(self) -> Sequence[Pass]:
         lowering = lowering_pass(self.rules, self.name)

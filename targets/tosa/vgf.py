@@ -2,6 +2,7 @@
 
 import importlib.util
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -21,6 +22,10 @@ from fxdsl.targets.tosa.writer import write
 
 PASSES: list[Pass] = []
 
+_NEWEST_FORMAT = 0, 4
+"""The major and minor version that the VGF library 0.9 reads, which ExecuTorch pins in
+`backends/arm/requirements-arm-vgf-runtime.txt`."""
+
 
 @rule(nn.cond, nn.while_loop, quantized=True)
 def refuse_control_flow() -> None:
@@ -38,7 +43,13 @@ def convert(file: memoryview) -> bytes:
         source, result = Path(folder, "model.tosa"), Path(folder, "model.vgf")
         source.write_bytes(file)
         run_program("Arm's model converter", [program, "-i", source, "-o", result])
-        return result.read_bytes()
+        converted = result.read_bytes()
+    if tuple(converted[8:10]) > _NEWEST_FORMAT:
+        raise CompileError(
+            f"Arm's model converter {version('ai-ml-sdk-model-converter')} writes a VGF format "
+            "that ExecuTorch's runtime cannot load: pip install 'fxdsl[vgf]' for one that fits"
+        )
+    return converted
 
 
 class VgfBinary(TosaBinary):

@@ -14,8 +14,8 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function, all_ops, functions
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import BF16, BOOL, F16, F32, I8, I16, I32, I64, U8, U16, Array, TensorType
+from fxdsl.targets.flatbuffer import MAX_BYTES, Layout, Ref
 from fxdsl.targets.tosa import dialect as tosa
-from fxdsl.targets.tosa.flatbuffer import MAX_BYTES, Layout, Ref
 
 ELEMENT_TYPES = {
     **{BOOL: ElementType.BOOL, I8: ElementType.INT8, I16: ElementType.INT16},

@@ -1,0 +1,49 @@
+"""The steps of `lower-to-qnn`."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.function import methods
+from fxdsl.lowering.conversion import lower
+from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
+from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.passes import Pass, define_pass
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.targets.qnn.float16 import widen_bfloat16
+from fxdsl.targets.qnn.signature import fit_runtime, quantize_ports
+
+
+@define_pass("widen-bfloat16")
+def WIDEN_BFLOAT16(module: ModuleOp) -> None:
+    """Makes bfloat16 tensors float32, inputs and outputs too, because QNN has no such type."""
+    for function in methods(module):
+        widen_bfloat16(function)
+
+
+@define_pass("absorb-storage-casts")
+def ABSORB_STORAGE_CASTS(module: ModuleOp) -> None:
+    """Gives a quantized type to each integer input or output that is only read or made as one."""
+    for function in methods(module):
+        quantize_ports(function)
+
+
+@define_pass("fit-qnn-runtime")
+def FIT_RUNTIME(module: ModuleOp) -> None:
+    """Adds the copies that make ExecuTorch's runtime bind each input and output rightly."""
+    for function in methods(module):
+        fit_runtime(function)
+
+
+def lowering_steps(preparations: RuleSet, rules: RuleSet, target: str) -> Sequence[Pass]:
+    @define_pass(preparations.name, preparations)
+    def prepare(module: ModuleOp) -> None:
+        """Fits constants to float16, and quantized types to the encodings that HTP has."""
+        apply_rules(module, preparations, merge=False)
+
+    @define_pass("convert-to-qnn", rules)
+    def convert(module: ModuleOp) -> None:
+        """Rewrites each `nn` op to `qnn` ops, or lists all that HTP cannot run."""
+        lower(module, rules, target)
+
+    return [NARROW_INTEGERS, WIDEN_BFLOAT16, ABSORB_STORAGE_CASTS, prepare, convert, FIT_RUNTIME]
