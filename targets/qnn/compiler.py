@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fxdsl.targets.qnn import htp
+from fxdsl.targets.qnn.estimates import Cycles, read_cycles
 
 
 @dataclass(eq=False)
@@ -60,6 +61,10 @@ class Compiler:
             return b""
         blob = self.manager.Compile([*self.graphs], [*self.graphs.values()])
         return memoryview(blob)[self.binding.GetQNNCtxBinAlignment() :].tobytes()
+
+    def cycles(self) -> dict[str, Cycles]:
+        """HTP's estimate for each graph, after a compile with profiling for a modelled SoC."""
+        return dict(zip(self.graphs, read_cycles(len(self.graphs))))
 
     def _op(self, op: Op) -> Any:
         wrapper = self.binding.PyQnnOpWrapper(op.name, op.package, op.type)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fxdsl.dialects.types import F32, Array
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn import htp, tensors
 from fxdsl.targets.qnn.compiler import Compiler, Op, Tensor
+from fxdsl.targets.qnn.estimates import Cycles
 from fxdsl.targets.qnn.float16 import LARGEST
 from fxdsl.targets.qnn.signature import graph_inputs, graph_outputs
 
@@ -28,10 +29,17 @@ _ERROR = re.compile(r"\[ERROR\] \[Qnn ExecuTorch\]: +(.+)")
 _NO_DATA = np.empty(0)
 
 
-def compile_context(
-    functions: Sequence[Function], options: bytes, target: str
-) -> tuple[bytes, dict[str, int], str]:
-    """The context binary, the DDR traffic of one run of each graph, and the SDK's version."""
+class Context(NamedTuple):
+    """What HTP's compiler gives."""
+
+    binary: bytes
+    traffic: dict[str, int]
+    """The bytes to and from DDR in one run of each graph."""
+    cycles: dict[str, Cycles]
+    sdk_version: str
+
+
+def compile_context(functions: Sequence[Function], options: bytes, target: str) -> Context:
     weights: dict[Hashable, Array] = {}
     graphs = [_Graph(function, weights) for function in functions]
     ops = [op for graph in graphs for op in graph.ops]
@@ -51,15 +59,16 @@ def compile_context(
         if not (context := compiler.call("compile")):
             errors = dict.fromkeys(_ERROR.findall(compiler.output))
             raise CompileError("\n  ".join(["HTP could not compile the graph:", *errors][:10]))
+        log, cycles = compiler.output, compiler.call("cycles")
     if len(context) > MAX_CONTEXT_BYTES:
         raise CompileError(
             f"a QNN context of {len(context):,} bytes is beyond the 4 GiB that ExecuTorch can "
             "load; lower the option 'context_mb', or quantize the model"
         )
     traffic: dict[str, int] = {}
-    for name, count in _TRAFFIC.findall(compiler.output):
+    for name, count in _TRAFFIC.findall(log):
         traffic[name] = traffic.get(name, 0) + int(count)
-    return context, traffic, version
+    return Context(context, traffic, cycles, version)
 
 
 class _Graph:

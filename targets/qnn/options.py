@@ -49,6 +49,9 @@ class QnnOptions(Options):
     io: Literal["model", "float16", "quantized"] = option(
         "model", "The type of float inputs and outputs: the model's own, or what HTP computes in."
     )
+    estimate: bool = option(
+        False, "For a SoC without a cost model, report the cycles on the nearest modelled one."
+    )
     context_mb: int = option(
         1024, "The most MB of weights in one context. A larger model is split over several."
     )

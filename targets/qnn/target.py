@@ -3,8 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,16 @@ from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.types import F16, Array
 from fxdsl.lowering.passes import Pass, run_passes
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.proof.inputs import Samples
 from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Runner, Target
+from fxdsl.targets.estimates import Estimate
 from fxdsl.targets.pte import Method, write_pte
 from fxdsl.targets.qnn import dialect as qnn
-from fxdsl.targets.qnn import htp
+from fxdsl.targets.qnn import htp, tuning
 from fxdsl.targets.qnn.emitter import MAX_CONTEXT_BYTES, compile_context
+from fxdsl.targets.qnn.estimates import Cycles, describe_cycles, is_modelled, nearest_modelled
+from fxdsl.targets.qnn.float16.ranges import range_passes
 from fxdsl.targets.qnn.options import INFORMATION, QnnOptions, compile_spec
 from fxdsl.targets.qnn.passes import lowering_steps
 from fxdsl.targets.qnn.rules import rules_for
@@ -61,12 +64,42 @@ class QnnTarget(Target):
     def repairs(self) -> RuleSet:
         return rules_for(self.soc).repairs
 
+    def alternatives(self) -> RuleSet:
+        return tuning.ALTERNATIVES
+
+    def tunes_by_default(self, module: ModuleOp) -> bool:
+        return tuning.tunes_by_default(module, self.soc)
+
+    def estimate(self, module: ModuleOp) -> Estimate | None:
+        return _total(self.cycles(methods(module)))
+
+    def cycles(self, graphs: Sequence[Function]) -> dict[str, Cycles]:
+        """HTP's estimate for each graph, on this SoC or the nearest that it has a model of."""
+        spec = self.compiler_spec(nearest_modelled(self.usable_soc))
+        return compile_context(graphs, spec, self.name).cycles
+
+    def compiler_spec(self, soc: Soc, share_weights: bool = False) -> bytes:
+        """HTP logs its traffic, and with profiling it keeps its estimate."""
+        options = self.options
+        if is_modelled(soc) and options.profiling == "off":
+            options = replace(options, profiling="basic")  # which leaves the binary as it is
+        return compile_spec(soc, options, self.packages, INFORMATION, share_weights)
+
+    def before_quantization(self) -> Sequence[Pass]:
+        return tuning.BEFORE_QUANTIZATION
+
+    def fit_to_samples(self, samples: Samples) -> Sequence[Pass]:
+        return range_passes(samples, self.name)
+
     def lowering_passes(self) -> Sequence[Pass]:
         own = rules_for(self.soc)
-        everything = RuleSet.of(own.lowering.name, own.lowering, self.rules)
+        # `self.rules` may put a user's rule before a built-in one, or leave that one out.
+        first = [rule for rule in own.lowering.rules if rule not in own.legal.rules]
+        everything = RuleSet.of(own.lowering.name, *first, self.rules)
         steps = lowering_steps(own.preparations, everything, self.name)
         doc = "Rewrites `nn` to the `qnn` dialect, or lists every op that HTP cannot run."
-        return [Pass(everything.name, lambda m: run_passes(m, steps), doc, rules=everything)]
+        whole = Pass(everything.name, lambda m: run_passes(m, steps), doc, rules=everything)
+        return [*tuning.BEFORE_LOWERING, whole]
 
     def load_program(self, pte: bytes) -> Runner:
         return Emulator(pte)
@@ -82,6 +115,10 @@ class QnnTarget(Target):
         return QnnBinary(self, graphs, self.shares_weights and _have_common_weights(graphs))
 
 
+def _total(cycles: Mapping[str, Cycles]) -> Estimate | None:
+    return Estimate.total(graph.estimate for graph in cycles.values()) if cycles else None
+
+
 def _have_common_weights(graphs: Sequence[Function]) -> bool:
     uses = Counter(
         weight
@@ -94,10 +131,10 @@ def _have_common_weights(graphs: Sequence[Function]) -> bool:
 class QnnBinary(Binary):
     def __init__(self, target: QnnTarget, graphs: Sequence[Function], share: bool) -> None:
         self.target, self.graphs, self.is_shared = target, graphs, share
-        spec = partial(compile_spec, target.usable_soc, target.options, target.packages)
-        compiled = compile_context(graphs, spec(INFORMATION, share), target.name)
-        context, self.traffic, self.sdk = compiled
-        self.delegate = delegate_for(context, spec())
+        soc = target.usable_soc
+        compiled = compile_context(graphs, target.compiler_spec(soc, share), target.name)
+        context, self.traffic, self.cycles, self.sdk = compiled
+        self.delegate = delegate_for(context, compile_spec(soc, target.options, target.packages))
         self.context = memoryview(self.delegate.blob)[-len(context) :]
         self.state: dict[str, Array] = {}
         self.methods = [self._method(graph) for graph in graphs]
@@ -127,11 +164,17 @@ class QnnBinary(Binary):
         return Emulator(write_pte(binary.methods, binary.state))
 
     def figures(self) -> Mapping[str, Any]:
+        if self.target.options.estimate and not self.cycles:
+            self.cycles = self.target.cycles(self.graphs)
         return {
             "qairt_version": self.sdk,
             "context_bytes": len(self.context),
             "ddr_bytes": dict(self.traffic),
+            **describe_cycles(self.cycles, self.target.usable_soc),
         }
+
+    def estimate(self) -> Estimate | None:
+        return _total(self.cycles)
 
 
 def make_target(name: str) -> QnnTarget:
@@ -149,4 +192,4 @@ def load(data: bytes, suffix: str) -> Runner:
     return Emulator(program_for(bytes(data)) if suffix == ".bin" else bytes(data))
 
 
-PASSES = list(make_target("qnn").lowering_passes())
+PASSES = [*tuning.BEFORE_QUANTIZATION, *make_target("qnn").lowering_passes()]

@@ -22,7 +22,7 @@ from fxdsl.targets.tosa.writer import write
 
 PASSES: list[Pass] = []
 
-_NEWEST_FORMAT = 0, 4
+NEWEST_FORMAT = 0, 4
 """The major and minor version that the VGF library 0.9 reads, which ExecuTorch pins in
 `backends/arm/requirements-arm-vgf-runtime.txt`."""
 
@@ -44,7 +44,7 @@ def convert(file: memoryview) -> bytes:
         source.write_bytes(file)
         run_program("Arm's model converter", [program, "-i", source, "-o", result])
         converted = result.read_bytes()
-    if tuple(converted[8:10]) > _NEWEST_FORMAT:
+    if tuple(converted[8:10]) > NEWEST_FORMAT:
         raise CompileError(
             f"Arm's model converter {version('ai-ml-sdk-model-converter')} writes a VGF format "
             "that ExecuTorch's runtime cannot load: pip install 'fxdsl[vgf]' for one that fits"

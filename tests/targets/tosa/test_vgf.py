@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import nn
 import fxdsl
 from fxdsl.dialects.function import function_named
 from fxdsl.driver.io_types import to_target
+from fxdsl.targets.tosa import vgf
 from tests.support import assert_matches, eager, export
 
 PACKAGES = Path(sysconfig.get_path("platlib"))
@@ -75,6 +77,20 @@ def test_an_integer_model_runs_on_vulkan_as_on_the_reference_model(network, tmp_
     stored = to_target([x.numpy()], types, [v.type for v in function_named(artifact.module).inputs])
     assert stored[0].dtype == np.int8
     assert_matches(runner.run(stored), run_vgf(artifact, stored, tmp_path), None)
+
+
+def test_the_vgf_library_that_executorch_pins_accepts_the_file(network, tmp_path):
+    assert version("ai-ml-sdk-vgf-library") == "0.9.0"
+    fxdsl.compile(network[0], (network[1],), target="vgf").save(path := tmp_path / "model.vgf")
+    reader = PACKAGES / "vgf_lib" / "binaries" / "bin" / "vgf_dump"
+    header = json.loads(subprocess.check_output([reader, "-i", path]))["header"]
+    assert (header["major"], header["minor"]) == vgf.NEWEST_FORMAT
+
+
+def test_a_converter_of_a_newer_format_is_refused(network, monkeypatch):
+    monkeypatch.setattr(vgf, "NEWEST_FORMAT", (0, 3))
+    with pytest.raises(fxdsl.CompileError, match=r"runtime cannot load.*fxdsl\[vgf\]"):
+        fxdsl.compile(network[0], (network[1],), target="vgf")
 
 
 def test_state_needs_a_pte(tmp_path):
