@@ -16,19 +16,17 @@ from fxdsl.dialects.types import (
     I64,
     U8,
     DType,
+    TensorType,
     finite_range,
     tensor,
 )
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import has_full_range, in_float, native
-from fxdsl.targets.qnn.float16 import FIRST_WHOLE, ends_in
 from fxdsl.targets.qnn.limits import require_ranks, require_sizes
 
 CONVERSIONS = RuleSet("lower-conversions-to-qnn")
 
-_MAY_VANISH = {quant.quantize, nn.clamp, nn.identity, nn.cast}
-_READERS_OF_INTEGERS = {None, *(k for k in nn.COMPUTING_OPS if not k.moves_data)} - _MAY_VANISH
 _FLOATS = (F16, BF16, F32)
 
 
@@ -38,7 +36,10 @@ def _cast(x: Value, dtype: DType) -> Value:
 
 @CONVERSIONS.rule(nn.cast)
 def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
-    """Most pairs go through int32. QNN's Cast saturates, and to bool it is not `!= 0`."""
+    """`nn.cast` becomes a Cast, for most pairs of types through int32.
+
+    QNN's Cast saturates, so a cast to 8 bits first takes a modulus. A cast to bool is `x != 0`.
+    """
     require(x.dtype in (*_FLOATS, BOOL, U8, I8, I16, I32, I64), "HTP cannot read this type")
     require(dtype in (*_FLOATS, BOOL, U8, I8, I32, I64), f"HTP cannot give {DTYPE_NAMES[dtype]}")
     require_sizes(op)  # casts among integers work on flat tensors, so at any rank
@@ -55,10 +56,8 @@ def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
         return _cast(x, dtype)
     if not x.is_float:
         x = _cast(x, I32)
-    elif dtype not in _FLOATS:
-        # Cast truncates or rounds, by shape. Large numbers are whole, and float16 would move them.
-        whole = nn.select(x < 0, nn.ceil(x), nn.floor(x))
-        x = nn.select(nn.abs(x) < FIRST_WHOLE, _cast(whole, I32), _cast(x, I32))
+    elif dtype in (U8, I8):
+        x = nn.cast(x, dtype=I32)
     if dtype in (U8, I8):
         lowest = finite_range(dtype)[0]
         flat = nn.reshape(x - lowest, shape=(x.size,))
@@ -66,21 +65,25 @@ def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
     return _cast(x, dtype)
 
 
+def require_quantizable(op: TensorOp) -> None:
+    (require_sizes if op.inputs[0].quant else require_ranks)(op)  # a Convert takes flat tensors too
+    require(op.output.quant and native(op.output.quant), "HTP's activations have 8 or 16 bits")
+
+
 @CONVERSIONS.rule(quant.quantize, quantized=True)
 def lower_quantize(x: Value, op: TensorOp) -> Value:
-    """HTP saturates at the limits of the storage, so narrower ones take a clamp."""
-    type_, goal = op.output.type, op.output.quant
+    """`quant.quantize` becomes a Quantize, or a Convert if its operand is quantized too."""
+    require_quantizable(op)
+    return quantize(x, op.output.type)
+
+
+def quantize(x: Value, type_: TensorType) -> Value:
+    """HTP saturates at the limits of the storage, so narrower limits take a clamp."""
+    goal, kind = type_.quant, qnn.Convert if x.quant else qnn.Quantize
     assert goal is not None
-    (require_sizes if x.quant else require_ranks)(op)  # a Convert works on flat tensors too
-    require(native(goal), "HTP's activations have 8 or 16 bits")
-    kind = qnn.Convert if x.quant else qnn.Quantize
-    low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
-    if x.quant is None and not ends_in(op, _READERS_OF_INTEGERS, _MAY_VANISH):
-        x = nn.clamp(x, min=low, max=high)  # HTP drops a Quantize that only a Dequantize reads
-        if goal.storage.itemsize == 1:
-            x = nn.round(x / float(goal.scale)) * float(goal.scale)
     if has_full_range(goal):
         return kind(x, out=type_)
+    low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
     whole = kind(x, out=type_.with_quant(native(goal)))
     return qnn.Convert(
         qnn.ReluMinMax(whole, min_value=low, max_value=high, out=whole.type), out=type_
@@ -89,7 +92,7 @@ def lower_quantize(x: Value, op: TensorOp) -> Value:
 
 @CONVERSIONS.rule(quant.dequantize, quantized=True)
 def lower_dequantize(x: Value, op: TensorOp) -> Value:
-    """A constant that float ops read is stored as floats."""
+    """`quant.dequantize` becomes a Dequantize, or a float constant if its operand is constant."""
     if x.constant is not None:
         return in_float(x)
     require_ranks(op)
@@ -99,12 +102,15 @@ def lower_dequantize(x: Value, op: TensorOp) -> Value:
 
 @CONVERSIONS.rule(quant.storage_cast, quantized=True)
 def lower_storage_cast(x: Value, op: TensorOp) -> Value:
-    """By arithmetic, which is exact for bytes. HTP would merge a Cast with its neighbours."""
-    steps = x.quant or op.output.quant
-    assert steps is not None
-    require(steps.per_tensor and steps.storage.itemsize == 1, "HTP has this only for plain bytes")
-    scale, zero_point = float(steps.scale), int(steps.zero_point)
+    """`quant.storage_cast` becomes `(n - zero_point) * scale` or its inverse, in float.
+
+    That is exact for bytes, and QNN has no op that only reinterprets them.
+    """
+    grid = x.quant or op.output.quant
+    assert grid is not None
+    require(grid.per_tensor and grid.storage.itemsize == 1, "HTP has this only for plain bytes")
+    scale, zero_point = float(grid.scale), int(grid.zero_point)
     if x.quant is None:
         real = (nn.cast(x, dtype=op.output.dtype) - zero_point) * scale
-        return quant.quantize(real, quant=steps)
+        return quant.quantize(real, quant=grid)
     return nn.cast(nn.round(quant.dequantize(x) / scale) + zero_point, dtype=op.output.dtype)

@@ -21,16 +21,13 @@ from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
 ENCODINGS = RuleSet("fit-encodings")
 
 _UNSIGNED = {I8: U8, U8: U8, I16: U16, U16: U16}
-_FINEST_SCORE = 2.0**-14
-"""On finer steps, HTP's softmax is off by up to a half."""
-# HTP's integer forms of these go wrong at a pole or a jump.
-_ONLY_IN_FLOAT = {nn.cast, nn.log, nn.floor, nn.ceil, nn.round}
-_FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
+FIXED_RESULTS = {nn.sigmoid: (0, 1), nn.hardsigmoid: (0, 1), nn.tanh: (-1, 1)}
+"""The ops whose result has an encoding that QNN prescribes, with its range."""
 (x,) = captures("x")
 
 
 def native(quantization: Quantization, storage: DType | None = None) -> Quantization | None:
-    """The same steps unsigned, or finer ones if `storage` is wider. None if HTP lacks it."""
+    """The same grid unsigned, or a finer one if `storage` is wider. None if HTP lacks it."""
     if not quantization.per_tensor or quantization.storage not in _UNSIGNED:
         return None
     own = _UNSIGNED[quantization.storage]
@@ -62,7 +59,7 @@ def scalar_like(x: Value, number: float) -> Value:
 
 
 def as_bias(bias: Value | None, x: Value, weight: Value) -> Value | None:
-    """In the steps of the accumulator."""
+    """In the scale of the accumulator."""
     if bias is None or x.quant is None or weight.quant is None:
         return bias
     scale = weight.quant.scale
@@ -85,8 +82,8 @@ def as_beta(shift: Value, x: Value, gamma: Value) -> Value:
     if x.quant is None or gamma.quant is None or shift.constant is None:
         return shift
     largest = float(np.abs(real_array(shift)).max())
-    step = max(float(x.quant.scale * gamma.quant.scale), largest / (1 << 30))
-    return quant.quantize(shift, quant=Quantization.of(I32, step))
+    scale = max(float(x.quant.scale * gamma.quant.scale), largest / (1 << 30))
+    return quant.quantize(shift, quant=Quantization.of(I32, scale))
 
 
 def _is_same_grid(a: Quantization | None, b: Quantization | None) -> bool:
@@ -101,28 +98,28 @@ def _is_same_grid(a: Quantization | None, b: Quantization | None) -> bool:
     quantized=True,
 )
 def merge_conversions(x: Value, inner: Value, op: TensorOp) -> Value | None:
-    """Two conversions, of which one only changes the sign of the storage."""
+    """Two conversions in a row become one, if either only changes the sign of the storage."""
     is_exact = _is_same_grid(x.quant, inner.quant) or _is_same_grid(inner.quant, op.output.quant)
     return op.kind(x, out=op.output.type) if is_exact else None
 
 
 @ENCODINGS.rule(nn.clamp, quantized=True)
 def remove_saturated_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value | None:
-    """The integers end where the clamp would cut them, as they do after most ReLUs."""
-    if (steps := x.quant) is None or x.type != op.output.type or not steps.per_tensor:
+    """`clamp(x)` becomes x if the range of x ends at the bounds, as it does after most ReLUs."""
+    if (grid := x.quant) is None or x.type != op.output.type or not grid.per_tensor:
         return None
-    ends = steps.quantize(np.array([min, max])).tolist()
-    return x if ends == [steps.lowest, steps.highest] and has_full_range(steps) else None
+    ends = grid.quantize(np.array([min, max])).tolist()
+    return x if ends == [grid.lowest, grid.highest] and has_full_range(grid) else None
 
 
 @ENCODINGS.rule(*nn.COMPUTING_OPS, quantized=True)
 def fit_encodings(op: TensorOp) -> Replacement:
-    """Converts operands and result to what HTP's op takes, or else computes it in float."""
+    """A quantized op gets conversions to the encodings that HTP takes, or else runs in float."""
     if not op.is_quantized or all(value.constant for value in op.inputs):
         return None
     if not _runs_on_integers(op):
         return compute_in_floats.body(op)
-    storage = _storage(op)
+    storage = storage_of(op)
     result = _result_encoding(op, storage)
     operands = [_operand(op, index, storage, result) for index in range(len(op.inputs))]
     if result == op.output.quant and all(new is old for new, old in zip(operands, op.inputs)):
@@ -131,16 +128,15 @@ def fit_encodings(op: TensorOp) -> Replacement:
     return quant.quantize(fitted, out=op.output.type) if op.output.quant else fitted
 
 
-def _shares_encoding(op: TensorOp) -> bool:
+def shares_encoding(op: TensorOp) -> bool:
     """Whether HTP copies the stored integers, whatever the result's encoding says."""
-    is_nearest = op.kind is nn.resize and op.attrs["mode"] == "nearest"
-    return op.kind in PICKING or op.kind is nn.scatter_elements or is_nearest
+    return op.kind in PICKING or op.kind is nn.scatter_elements
 
 
-def _storage(op: TensorOp) -> DType:
+def storage_of(op: TensorOp) -> DType:
     """The widest that the op has, or 16 bits if its fixed range would waste most of 8."""
-    if op.kind in _FIXED_RESULTS and op.output.quant:
-        low, high = _FIXED_RESULTS[op.kind]
+    if op.kind in FIXED_RESULTS and op.output.quant:
+        low, high = FIXED_RESULTS[op.kind]
         if 2 * op.output.quant.scale < (high - low) / 256:
             return U16
     alike = [v for v in (*op.inputs, op.output) if op.kind.elementwise or not v.constant]
@@ -149,18 +145,10 @@ def _storage(op: TensorOp) -> DType:
 
 def _runs_on_integers(op: TensorOp) -> bool:
     varying = [value for value in floats((*op.inputs, op.output)) if not value.constant]
-    if op.kind in _ONLY_IN_FLOAT or not all(
-        value.quant and native(value.quant) for value in varying
-    ):
+    if op.kind is nn.cast or not all(value.quant and native(value.quant) for value in varying):
         return False
     if op.kind in COMPARISONS and any(v.constant and not v.quant for v in op.inputs):
         return False  # rounding the constant would move the bound
-    if op.kind is nn.clamp and any(value.type.storage.itemsize == 2 for value in varying):
-        return (op.attrs["min"], op.attrs["max"]) == (0, np.inf)  # HTP may drop any other
-    if op.kind is nn.sub and (result := op.output.quant) and result.zero_point >= result.highest:
-        return False  # a difference above zero would wrap around
-    if op.kind is nn.elu:
-        return op.attrs["alpha"] > 0
     if op.kind in WEIGHTED | NORMS and not all(value.constant for value in op.inputs[1:]):
         return False
     if op.kind in WEIGHTED:
@@ -182,25 +170,21 @@ def _weight_encoding(op: TensorOp) -> Quantization | None:
     )
     scales = given.scale.reshape(len(given.scale), -1)
     is_on_grid = np.allclose(np.multiply(*block_multiples(scales)), scales)
-    has_several = len(scales) > 1  # HTP is inexact on the blocks of a single output
-    return given if is_pointwise and is_on_grid and has_several and is_four_bit(given) else None
+    return given if is_pointwise and is_on_grid and is_four_bit(given) else None
 
 
 def _result_encoding(op: TensorOp, storage: DType) -> Quantization | None:
     if op.output.quant is None:
         return None
-    if op.kind in _FIXED_RESULTS:
-        low, high = _FIXED_RESULTS[op.kind]
-        step = (high - low) / (1 << 8 * storage.itemsize)
-        return Quantization.of(storage, step, round(-low / step))
-    if _shares_encoding(op):
+    if op.kind in FIXED_RESULTS:
+        low, high = FIXED_RESULTS[op.kind]
+        scale = (high - low) / (1 << 8 * storage.itemsize)
+        return Quantization.of(storage, scale, round(-low / scale))
+    if shares_encoding(op):
         data = floats(op.inputs)
         source = data[0].quant if len(data) == 1 and op.kind is not nn.pad else None
         return (source and native(source)) or native(op.output.quant)
-    result = native(op.output.quant, storage)
-    if op.kind is nn.softmax and result and result.zero_point:  # which HTP would ignore
-        return Quantization.of(result.storage, result.scale)
-    return result
+    return native(op.output.quant, storage)
 
 
 def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | None) -> Value:
@@ -211,26 +195,14 @@ def _operand(op: TensorOp, index: int, storage: DType, result: Quantization | No
         return quant.quantize(value, quant=_weight_encoding(op))
     if index > 0 and value.constant and (op.kind in WEIGHTED or op.kind in NORMS):
         return value  # its encoding depends on the others', and the op's own rule gives it
-    if _shares_encoding(op):
+    if shares_encoding(op):
         return quant.quantize(value, quant=result)
-    if op.kind in WEIGHTED and _is_dropped_conversion(value, storage):
-        value = value.inputs[0]  # or else the bias would be in the steps of the wrong tensor
     if (wanted := value.quant and native(value.quant, storage)) is None:
         value = quantize_constant(value, storage)
         wanted = value.quant
     if op.kind is nn.matmul and index == 1 and storage == U16:
         wanted = _second_factor(value)
-    if op.kind is nn.softmax and wanted and wanted.scale < _FINEST_SCORE:
-        wanted = Quantization.of(wanted.storage, _FINEST_SCORE, wanted.zero_point)
     return quant.quantize(value, quant=wanted)
-
-
-def _is_dropped_conversion(value: Value, storage: DType) -> bool:
-    """Where HTP cannot merge a conversion into the op before it, it has a layer read past it."""
-    if value.kind is not quant.quantize or not (source := value.inputs[0]).kind:
-        return False
-    is_forced = source.kind in _FIXED_RESULTS or _shares_encoding(source.producer)
-    return is_forced and source.quant is not None and source.type.storage == storage
 
 
 def _second_factor(value: Value) -> Quantization:

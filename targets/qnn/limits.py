@@ -6,7 +6,7 @@ from fxdsl.dialects.types import BOOL, DTYPE_NAMES, F64, I32
 from fxdsl.lowering.rules import require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.float16 import require_float16_constants
-from fxdsl.targets.qnn.tensors import MAX_BYTES, MAX_RANK
+from fxdsl.targets.qnn.tensors import MAX_BYTES, max_rank
 
 
 def _kinds(names: str) -> set[OpKind]:
@@ -35,7 +35,7 @@ def require_native(kind: OpKind, op: TensorOp) -> None:
 def require_ranks(op: TensorOp) -> None:
     require_sizes(op)
     rank = max(value.rank for value in (*op.inputs, *op.outputs))
-    require(rank <= MAX_RANK, f"HTP's ops go up to rank {MAX_RANK}")
+    require(rank <= max_rank(), f"HTP's ops go up to rank {max_rank()}")
 
 
 def require_sizes(op: TensorOp) -> None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.qnn.conversions import CONVERSIONS
-from fxdsl.targets.qnn.detours import DETOURS
 from fxdsl.targets.qnn.elementwise import ELEMENTWISE
 from fxdsl.targets.qnn.encodings import ENCODINGS
+from fxdsl.targets.qnn.errata import catalog
 from fxdsl.targets.qnn.float16 import FLOAT16
 from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
@@ -30,7 +30,9 @@ class QnnRules(NamedTuple):
 
 @cache
 def rules_for(soc: Soc) -> QnnRules:
-    legal = RuleSet.of(NAME, DETOURS, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
-    preparations = RuleSet.of("prepare-for-qnn", FLOAT16, ENCODINGS)
+    errata = catalog.ALL
+    plain = RuleSet.of(NAME, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
+    legal = RuleSet.of(NAME, errata.rewrites, errata.guard(plain))
+    preparations = RuleSet.of("prepare-for-qnn", FLOAT16, errata.preparations, ENCODINGS)
     lowering = RuleSet.of(NAME, preparations, stay_on_rows, legal)
     return QnnRules(legal, preparations, lowering, RuleSet("repair-for-qnn"))

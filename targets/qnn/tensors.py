@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fxdsl.dialects.types import DTYPES, I8, Array, Quantization, Shape, TensorType
+from fxdsl.lowering.disabling import disabled_names
 
-MAX_RANK = 4
-"""The validator passes rank 5 too, on which the compiler then often fails or crashes."""
+AVOID_RANK_FIVE = "avoid-rank-five"
+"""The name of an erratum, which `errata/movement.py` describes."""
 MAX_BYTES = (1 << 32) - 1
 MAX_BLOCK_MULTIPLE = 16
 
@@ -24,9 +25,13 @@ PLAIN_TYPES, FIXED_TYPES = ({DTYPES[k]: v for k, v in t.items()} for t in (_PLAI
 _SCALE_OFFSET = np.dtype([("scale", np.float32), ("offset", np.int32)])
 
 
+def max_rank() -> int:
+    return 5 if AVOID_RANK_FIVE in disabled_names.get() else 4
+
+
 def dimensions(type_: TensorType) -> Shape:
     """A tensor of rank 0 is written as flat, and so is one of too high a rank, to be reshaped."""
-    return type_.shape if 0 < type_.rank <= MAX_RANK else (type_.size,)
+    return type_.shape if 0 < type_.rank <= max_rank() else (type_.size,)
 
 
 def data_type(type_: TensorType) -> str | None:

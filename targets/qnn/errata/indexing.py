@@ -1,0 +1,56 @@
+"""Errata of gathers and scatters."""
+
+import math
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import FLOATS
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.errata.erratum import Errata
+from fxdsl.targets.qnn.errata.reproducer import Reproducer, integers
+from fxdsl.targets.qnn.limits import require_native
+from fxdsl.targets.qnn.movement import as_table
+
+ERRATA = Errata()
+
+_NARROW_ROW = 64  # bytes
+
+
+@ERRATA.rewrite(
+    nn.gather,
+    quantized=True,
+    on=Reproducer(
+        lambda table, rows: nn.gather(table, rows, axis=0),
+        *(integers(3, 2, least=1, below=99), integers(192, below=3)),
+    ),
+)
+def gather_narrow_rows_as_columns(
+    x: Value, indices: Value, axis: int, op: TensorOp
+) -> Value | None:
+    """A Gather of integer rows of up to 64 bytes gives zeros for the last ones.
+
+    `table[rows]` becomes `table.T[:, rows].T`.
+    """
+    row_bytes = math.prod(x.shape[axis + 1 :]) * x.type.storage.itemsize
+    if axis == x.rank - 1 or x.type.storage in FLOATS or row_bytes > _NARROW_ROW:
+        return None
+    require_native(qnn.Gather, op)
+    table, rows = as_table(x, indices, axis)
+    columns = nn.gather(nn.transpose(table, perm=(1, 0)), rows, axis=1)
+    return nn.reshape(nn.transpose(columns, perm=(1, 0)), shape=op.output.shape)
+
+
+@ERRATA.rewrite(
+    nn.gather,
+    quantized=True,
+    on=Reproducer(lambda x, n: nn.gather(x, n, axis=1), (32, 2, 3), integers(4, below=2)),
+)
+def gather_inner_axis_as_rows(x: Value, indices: Value, axis: int, op: TensorOp) -> Value | None:
+    """A Gather is wrong along an axis that is neither the first nor the last.
+
+    `x[:, n]` becomes a gather of the rows of a matrix, with one copy of n for each outer index.
+    """
+    if axis in (0, x.rank - 1):
+        return None
+    require_native(qnn.Gather, op)
+    return nn.reshape(nn.gather(*as_table(x, indices, axis), axis=0), shape=op.output.shape)

@@ -1,0 +1,53 @@
+"""Errata of pools."""
+
+import operator
+
+import numpy as np
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import Shape
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.errata.erratum import Errata
+from fxdsl.targets.qnn.errata.reproducer import Reproducer, window
+from fxdsl.targets.qnn.limits import require_native
+
+ERRATA = Errata()
+
+
+@ERRATA.veto(
+    nn.max_pool,
+    on=Reproducer(
+        lambda x: nn.max_pool(x, **window(x, kernel=(3, 1), strides=2, dilations=1)),
+        (1, 18, 17, 40),
+    ),
+)
+def decompose_sparse_max_pool(kernel: Shape, strides: Shape) -> bool:
+    """A max pool may crash if its windows leave gaps.
+
+    It becomes the maximum of shifted slices.
+    """
+    return any(map(operator.gt, strides, kernel))
+
+
+@ERRATA.rewrite(
+    nn.avg_pool,
+    quantized=True,
+    on=Reproducer(lambda x: nn.avg_pool(x, **window(x, kernel=3, pad=(1, 0))), (1, 18, 17, 40)),
+)
+def average_with_zeros(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value | None:
+    """An average pool with padding is wrong.
+
+    `avg_pool(x)` becomes `avg_pool(pad(x)) * c`, where the constant c scales the edges up.
+    """
+    if x.rank != 4 or not any(before + after):
+        return None
+    require_native(qnn.PoolAvg2d, op)
+
+    def with_zeros(image: Value) -> Value:
+        framed = nn.pad(image, before=(0, *before, 0), after=(0, *after, 0))
+        return rebuild(op, framed, before=(0, 0), after=(0, 0), quant=image.quant)
+
+    shares = with_zeros(nn.const(np.ones((1, *x.shape[1:3], 1), x.dtype)))
+    return nn.mul(with_zeros(x), 1 / shares, out=op.output.type)
