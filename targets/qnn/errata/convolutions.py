@@ -57,7 +57,7 @@ def drop_idle_stride(x: Value, strides: Shape, op: TensorOp) -> Value | None:
 def flatten_only_window(x: Value, weight: Value, groups: int, op: TensorOp) -> Value | None:
     """A convolution with one window becomes a FullyConnected, and loses the reshapes around it.
 
-    The window moves into the channels of a 1×1 convolution.
+    The window moves into the channels of a 1x1 convolution.
     """
     kernel, is_dense = weight.shape[1:-1], groups == 1 and set(op.attrs["dilations"]) == {1}
     if not is_dense or set(op.output.shape[1:-1]) != {1} or kernel == (1, 1) or x.rank != 4:

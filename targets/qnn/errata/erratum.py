@@ -51,7 +51,7 @@ class Errata:
         return self._define(self.preparations.rule(*patterns, quantized=True), on, sdk)
 
     def veto(self, *kinds: Any, on: Reproducer, sdk: str = SDK) -> _Define:
-        """Defines a test. Where it holds, the plain lowering refuses the op, which is decomposed."""
+        """Defines a test. Where it holds, the plain lowering refuses, and the op is decomposed."""
         return self._define(self.vetoes.rule(*kinds), on, sdk)
 
     def guard(self, plain: RuleSet) -> RuleSet:

@@ -59,7 +59,7 @@ def decompose_single_input(x: Value) -> bool:
 def linear_as_convolution(x: Value, op: TensorOp) -> Value | None:
     """The reshapes around a FullyConnected are dropped if they keep the height and the width.
 
-    `reshape(linear(reshape(x)))` becomes a 1×1 convolution on one row of pixels.
+    `reshape(linear(reshape(x)))` becomes a 1x1 convolution on one row of pixels.
     """
     if (x.shape[-1] == 1 and not x.quant) or not looks_like_an_image(x, op):
         return None
