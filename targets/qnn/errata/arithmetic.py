@@ -5,9 +5,10 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import FLOATS, I32, U16
+from fxdsl.lowering.decompose.pieces import reshaped
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.errata.erratum import Errata
-from fxdsl.targets.qnn.errata.reproducer import Reproducer, flags, floats, integers, weights
+from fxdsl.targets.qnn.errata.reproducer import Reproducer, flags, floats, integers, normal, weights
 from fxdsl.targets.qnn.float16 import largest
 from fxdsl.targets.qnn.limits import require_native
 
@@ -69,7 +70,10 @@ def scale_before_table(a: Value, b: Value) -> Value | None:
 
 @ERRATA.rewrite(
     *(nn.add, nn.sub, nn.mul, nn.div),
-    on=Reproducer(lambda x: x / nn.sqrt(nn.mean(x * x, axes=(1, 2, 3)) + 0.1), (4, 1, 8, 1)),
+    on=Reproducer(
+        lambda x, eps, y: y / nn.sqrt(nn.mean(x, axes=(1, 2, 3)) + eps),
+        *(normal(4, 1, 8, 1, mean=3), floats(1, 9, 30, 90).reshape(4, 1, 1, 1), (4, 1, 8, 1)),
+    ),
 )
 def samples_as_rows(op: TensorOp) -> Value | None:
     """With one number per image of a batch, float arithmetic may use the first one for all.
@@ -90,9 +94,8 @@ def samples_as_rows(op: TensorOp) -> Value | None:
     nn.mul,
     quantized=True,
     on=Reproducer(
-        lambda x: nn.reshape(x, shape=(180, 3, 1)) * nn.reshape(x, shape=(180, 1, 3)),
-        (180, 3),
-        quantize="int8",
+        lambda a, b: reshaped(reshaped(a, 1, 4, 2, 48) * reshaped(b, 2, 4, 1, 48), 768),
+        *[integers(384, least=-9, below=9)] * 2,
     ),
 )
 def spread_outer_product(a: Value, b: Value, op: TensorOp) -> Value | None:

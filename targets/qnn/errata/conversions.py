@@ -4,13 +4,20 @@ import numpy as np
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F32, F64, I8, I32, DType, Quantization, tensor
+from fxdsl.dialects.types import F32, F64, I8, I32, I64, DType, Quantization, tensor
 from fxdsl.lowering.rules import require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.conversions import quantize, require_quantizable
 from fxdsl.targets.qnn.elementwise import clamp
 from fxdsl.targets.qnn.errata.erratum import Errata
-from fxdsl.targets.qnn.errata.reproducer import Reproducer, integers, normal, rounded
+from fxdsl.targets.qnn.errata.reproducer import (
+    Reproducer,
+    floats,
+    integers,
+    rounded,
+    weights,
+    window,
+)
 from fxdsl.targets.qnn.float16 import FIRST_WHOLE, ends_in
 from fxdsl.targets.qnn.limits import require_ranks, require_sizes
 
@@ -20,9 +27,7 @@ _MAY_VANISH = {quant.quantize, nn.clamp, nn.identity, nn.cast}
 _READERS_OF_INTEGERS = {None, *(k for k in nn.COMPUTING_OPS if not k.moves_data)} - _MAY_VANISH
 
 
-@ERRATA.rewrite(
-    nn.cast, on=Reproducer(lambda x: nn.cast(x, dtype=I32), normal(4, 2, 8, 6, scale=9))
-)
+@ERRATA.rewrite(nn.cast, on=Reproducer(lambda x: nn.cast(x, dtype=I64), floats(0.7, -1.6, 2.5)))
 def truncate_before_cast(x: Value, dtype: DType, op: TensorOp) -> Value | None:
     """A Cast from float to int32 truncates or rounds, depending on the shape.
 
@@ -41,8 +46,8 @@ def truncate_before_cast(x: Value, dtype: DType, op: TensorOp) -> Value | None:
 @ERRATA.rewrite(
     nn.reshape,
     on=Reproducer(
-        lambda n: nn.cast(nn.reshape(n, shape=(3, 2, 1, 2, 2)), dtype=F32),
-        integers(24, least=-12, below=12, dtype=I8),
+        lambda n: nn.cast(nn.reshape(n, shape=(6, 6, 1, 4, 2)), dtype=F32),
+        integers(6, 6, 4, 2, least=-12, below=12, dtype=I8),
     ),
 )
 def reshape_int8_as_int32(x: Value, op: TensorOp) -> Value | None:
@@ -76,6 +81,10 @@ def round_before_quantize(x: Value, op: TensorOp) -> Value | None:
     return quantize(x, op.output.type)
 
 
+def _in_bytes(x: Value) -> Value:
+    return rounded(x, 0.03, 0, I8)
+
+
 def _inner_range(grid: Quantization) -> list[float]:
     """The numbers one LSB inside both ends of a quantization."""
     return grid.dequantize(np.array([grid.lowest + 1, grid.highest - 1])).tolist()
@@ -85,7 +94,16 @@ def _inner_range(grid: Quantization) -> list[float]:
     nn.clamp,
     quantized=True,
     on=Reproducer(
-        lambda x: rounded(nn.clamp(rounded(x, 0.03, 128), min=0, max=6), 0.03, 128), (1, 6, 6, 3)
+        lambda x: rounded(
+            nn.clamp(
+                nn.conv(*map(_in_bytes, (x, weights(4, 3, 3, 3))), **window(x, dilations=1)),
+                min=0,
+                max=6,
+            ),
+            0.03,
+            128,
+        ),
+        (1, 6, 6, 3),
     ),
 )
 def keep_bounds_inside_range(min: float, max: float, op: TensorOp) -> Value | None:
@@ -101,7 +119,9 @@ def keep_bounds_inside_range(min: float, max: float, op: TensorOp) -> Value | No
     return clamp(op, *np.clip([min, max], low, high).tolist())
 
 
-@ERRATA.prepare(nn.clamp, on=Reproducer(lambda x: nn.clamp(nn.clamp(x, min=6), max=3) + x, (4, 8)))
+@ERRATA.prepare(
+    nn.clamp, on=Reproducer(lambda x: rounded(nn.clamp(rounded(x, 0.01), min=2.6), 0.01), ())
+)
 def clamp_to_one_number(x: Value, op: TensorOp) -> Value | None:
     """Two clamps are fused, and the result cannot run if its bounds meet.
 

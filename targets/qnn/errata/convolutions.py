@@ -12,7 +12,7 @@ from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
 from fxdsl.lowering.decompose.windows import POINTWISE, kernel_of, reach_of
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.layers import looks_like_an_image
-from fxdsl.targets.qnn.errata.reproducer import Reproducer, conv, weights, window
+from fxdsl.targets.qnn.errata.reproducer import Reproducer, channels_first, conv, weights, window
 from fxdsl.targets.qnn.windows import is_depthwise
 
 ERRATA = Errata()
@@ -21,7 +21,9 @@ ERRATA = Errata()
 @ERRATA.rewrite(
     nn.conv,
     quantized=True,
-    on=Reproducer(lambda x: conv(x, 3, (3, 1), pad=(1, 0), dilations=(1, 2)), (1, 4, 1, 3)),
+    on=Reproducer(
+        lambda x: channels_first(conv(x, 3, (3, 1), pad=(1, 0), dilations=(1, 2))), (1, 4, 1, 3)
+    ),
 )
 def drop_idle_dilation(dilations: Shape, op: TensorOp) -> Value | None:
     """A convolution goes wrong on the dilation of an axis along which the kernel has one tap.
@@ -53,7 +55,9 @@ def drop_idle_stride(x: Value, strides: Shape, op: TensorOp) -> Value | None:
     return None
 
 
-@ERRATA.rewrite(nn.conv, quantized=True, on=Reproducer(lambda x: conv(x, 3, 3), (1, 3, 2)))
+@ERRATA.rewrite(
+    nn.conv, quantized=True, on=Reproducer(lambda x: channels_first(conv(x, 3, 3)), (1, 3, 2))
+)
 def flatten_only_window(x: Value, weight: Value, groups: int, op: TensorOp) -> Value | None:
     """A convolution with one window becomes a FullyConnected, and loses the reshapes around it.
 
@@ -105,7 +109,10 @@ def unfold_kernel_of_image_size(x: Value, weight: Value, dilations: Shape) -> bo
 
 
 @ERRATA.veto(
-    nn.conv, on=Reproducer(lambda x: conv(x, 3, (5, 2), strides=(1, 2), pad=(2, 1)), (1, 3, 1, 1))
+    nn.conv,
+    on=Reproducer(
+        lambda x: channels_first(conv(x, 3, (5, 2), strides=(1, 2), pad=(2, 1))), (1, 3, 1, 1)
+    ),
 )
 def pad_single_channel(x: Value, op: TensorOp) -> bool:
     """A convolution pads an image of one channel wrongly if the kernel overhangs it.
@@ -118,7 +125,11 @@ def pad_single_channel(x: Value, op: TensorOp) -> bool:
 @ERRATA.veto(
     nn.conv,
     on=Reproducer(
-        lambda x, w: nn.conv(x, w, **window(x, pad=(1, 0), dilations=1)), (8, 3, 1, 2), (1, 3, 1, 2)
+        lambda x, w: channels_first(
+            nn.conv(x, w, weights(1), **window(x, pad=(1, 0), dilations=1))
+        ),
+        (8, 3, 1, 2),
+        (1, 3, 1, 2),
     ),
 )
 def varying_weight_as_matmul(weight: Value, dilations: Shape, op: TensorOp) -> bool:

@@ -40,7 +40,7 @@ def _keeps_order(op: object) -> TypeGuard[TensorOp]:
     return isinstance(op, TensorOp) and (op.kind is nn.reshape or op.kind.elementwise)
 
 
-@ERRATA.veto(nn.linear, on=Reproducer(lambda x: nn.linear(x, weights(1, 1)), (672, 1)))
+@ERRATA.veto(nn.linear, on=Reproducer(lambda x: nn.linear(x, weights(6, 1)), (4, 8, 4, 3, 1)))
 def decompose_single_input(x: Value) -> bool:
     """The compiler may fail on a float FullyConnected with one input feature.
 

@@ -8,11 +8,11 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import Shape, without_ones
+from fxdsl.dialects.types import F16, Shape, without_ones
 from fxdsl.lowering.decompose.pieces import part
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.errata.erratum import Errata, Erratum
-from fxdsl.targets.qnn.errata.reproducer import Reproducer, conv, weights
+from fxdsl.targets.qnn.errata.reproducer import Reproducer, channels_first, conv, weights
 from fxdsl.targets.qnn.float16 import saturated
 from fxdsl.targets.qnn.limits import require_native
 from fxdsl.targets.qnn.tensors import AVOID_RANK_FIVE
@@ -55,7 +55,7 @@ def transpose_without_unit_axes(x: Value, perm: Shape, op: TensorOp) -> Value | 
     nn.transpose,
     quantized=True,
     on=Reproducer(
-        lambda x: nn.transpose(conv(x, 32, 1, strides=(3, 1)), perm=(0, 3, 1, 2)),
+        lambda x: channels_first(conv(x, 32, 1, strides=(3, 1))),
         (1, 4, 3, 8),
         quantize="a16w8",
     ),
@@ -121,7 +121,9 @@ def _speckled(value: Value) -> Value:
 @ERRATA.rewrite(
     nn.concat,
     quantized=True,
-    on=Reproducer(lambda x: nn.pad(x, before=(1,) * 4, after=(1,) * 4, value=1), (3, 3, 5, 5)),
+    on=Reproducer(
+        lambda x: nn.pad(x, before=(2, 2), after=(2, 0), value=1), np.zeros((1, 16), F16)
+    ),
 )
 def speckle_uniform_part(parts: tuple[Value, ...], axis: int, op: TensorOp) -> Value | None:
     """A Concat with a part that is all one number becomes a Pad, which may leave garbage or fail.

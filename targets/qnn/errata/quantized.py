@@ -24,6 +24,10 @@ def _in_float(op: TensorOp, applies: object = True) -> Replacement:
     return compute_in_floats.body(op) if applies and varies and op.is_quantized else None
 
 
+def _wide(x: Value, scale: float) -> Value:
+    return rounded(x, scale, 1 << 15, U16)
+
+
 def _is_nearest(op: TensorOp) -> bool:
     return op.kind is nn.resize and op.attrs["mode"] == "nearest"
 
@@ -57,7 +61,9 @@ def round_in_float(op: TensorOp) -> Replacement:
 
 @ERRATA.prepare(
     nn.clamp,
-    on=Reproducer(lambda x: nn.clamp(x, min=-1, max=1.5), normal(4, 16, scale=3), quantize="a16w8"),
+    on=Reproducer(
+        lambda x: _wide(nn.clamp(_wide(_wide(x, 2e-4) * 2, 4e-4), min=0, max=6), 2e-4), (1, 4, 4, 8)
+    ),
 )
 def clamp_16_bits_in_float(x: Value, min: float, max: float, op: TensorOp) -> Replacement:
     """A 16-bit ReluMinMax may be dropped.
@@ -142,7 +148,11 @@ def softmax_without_zero_point(x: Value, op: TensorOp) -> Value | None:
 
 @ERRATA.prepare(
     nn.softmax,
-    on=Reproducer(lambda x: nn.softmax(x, axis=1), normal(4, 4, scale=1e-3), quantize="a16w8"),
+    on=Reproducer(
+        lambda x: nn.softmax(x @ nn.transpose(x, perm=(1, 0)), axis=1),
+        normal(4, 8, scale=0.02),
+        quantize="a16w8",
+    ),
 )
 def coarsen_softmax_scores(x: Value, op: TensorOp) -> Value | None:
     """Softmax is off by up to a half if the scale of its operand is below 2⁻¹⁴.

@@ -76,6 +76,10 @@ def rounded(x: Value, scale: float, zero_point: int = 0, storage: DType = U8) ->
     return quant.dequantize(quant.quantize(x, quant=Quantization.of(storage, scale, zero_point)))
 
 
+def channels_first(x: Value) -> Value:
+    return nn.transpose(x, perm=(0, x.rank - 1, *range(1, x.rank - 1)))
+
+
 def window(x: Value, **sizes: int | Shape) -> dict[str, Shape]:
     """The attributes of a window over x, with one number for all axes, and `pad` for both ends."""
     pad = sizes.pop("pad", 0)
