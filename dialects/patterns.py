@@ -1,13 +1,10 @@
 """Patterns: what the op builders return when they are given captures in place of values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fxdsl.dialects.ir import Arithmetic
-
-if TYPE_CHECKING:
-    from fxdsl.dialects.kinds import OpKind
 
 
 class Pattern(Arithmetic):
@@ -23,14 +20,21 @@ class Capture(Pattern):
 
 @dataclass(eq=False)
 class OpPattern(Pattern):
-    """An op of one kind. Attributes that are left out may have any value.
+    """An op of one `OpKind`. Attributes that are left out may have any value.
 
     An operand is a pattern or a number. A capture of an absent optional operand holds None.
     """
 
-    kind: "OpKind"
+    kind: Any
     operands: tuple[Any, ...]
     attrs: Mapping[str, Any]
+    result: int | None = None
+    """Which of the op's results, if it matters."""
+
+    def __getitem__(self, result: int) -> "OpPattern":
+        return OpPattern(self.kind, self.operands, self.attrs, result)
+
+    __iter__ = None  # a pattern does not know how many results there are
 
 
 @dataclass(eq=False)
@@ -47,6 +51,17 @@ class Named(Pattern):
 @dataclass(eq=False)
 class Shared(Pattern):
     pattern: Any
+
+
+@dataclass(eq=False)
+class AnyOp:
+    accepts: Callable[[Any], object]
+
+
+@dataclass(eq=False)
+class Siblings:
+    pattern: Any
+    same: frozenset[str]
 
 
 def captures(names: str) -> Any:
@@ -67,3 +82,17 @@ def named(name: str, pattern: Any) -> Any:
 def shared(pattern: Any) -> Any:
     """`pattern`, whose ops may have users outside the match. Those keep using them."""
     return Shared(pattern)
+
+
+def any_op(accepts: Callable[[Any], object]) -> Any:
+    """Any op whose `OpKind` passes the test, also one that is defined after the rule."""
+    return AnyOp(accepts)
+
+
+def siblings(pattern: Any, same: Capture | Sequence[Capture]) -> Any:
+    """Two or more matches of `pattern` that agree on the captures in `same`.
+
+    Each other capture, and `op`, holds a tuple with one entry per match, in program order.
+    """
+    common = [same] if isinstance(same, Capture) else same
+    return Siblings(pattern, frozenset(capture.name for capture in common))

@@ -1,4 +1,4 @@
-"""The canonical form: no no-ops, constants folded, one spelling, composites recomposed."""
+"""The canonical form: no no-ops, constants folded, formulas normalized, composites recomposed."""
 
 from fxdsl.lowering.recompose import RECOMPOSITIONS
 from fxdsl.lowering.rules import RuleSet

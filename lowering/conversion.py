@@ -1,67 +1,111 @@
 """Lowering `nn` to a target's dialect. The target's rules alone say what it supports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder, current_builder
 from fxdsl.dialects.constants import LARGE, Constant, compact
-from fxdsl.dialects.errors import Refusal, Unsupported
+from fxdsl.dialects.errors import InvalidOp, Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.symbols import require_static
+from fxdsl.dialects.symbols import UnknownSize, require_static
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.disabling import disabled_names
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.matching import computes_on_integers
-from fxdsl.lowering.rules import NoMatch, RuleSet, rule
+from fxdsl.lowering.rules import NoMatch, Rule, RuleSet, rule
 from fxdsl.lowering.simplify.cleanup import CLEANUP
 
 SOURCE_DIALECTS = frozenset({"nn", "quant"})
 
 
-class _GuardsPassed(Exception):
+class _Building(Exception):
     pass
 
 
 class _Probe(Builder):
-    """Stops a rule at the first op that it builds, by when its guards have spoken."""
+    """Runs a rule to learn whether it takes an op. What it builds goes to a block of its own.
 
-    def build(self, *_: Any) -> Sequence[Value]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        raise _GuardsPassed
+    A `quick` probe stops at the first new op, by when the built-in rules' guards have spoken. If
+    one speaks later, `lower` finds the op refused after all, and decomposes it then.
+    """
+
+    def __init__(self, op: TensorOp) -> None:
+        super().__init__(op)
+        self.quick = True
+
+    def accepts(self, candidate: Rule, arguments: list[Any], quick: bool) -> bool:
+        """Raises the refusal of a guard."""
+        self.quick = quick and candidate.is_built_in
+        if not self.quick:
+            self.place = Block()
+        try:
+            return candidate.body(*arguments) is not None
+        except (_Building, InvalidOp):  # the engine will report an invalid op
+            return True
+        finally:
+            if not self.quick:
+                self.place.drop_all_references()
+
+    def build(
+        self, kind: Any, operands: Sequence[Value], types: Sequence[Any], attrs: Mapping[str, Any]
+    ) -> Sequence[Value]:
+        if self.quick:
+            raise _Building
+        return super().build(kind, operands, types, attrs)
 
     def insert(self, op: TensorOp) -> TensorOp:
-        raise _GuardsPassed
+        if self.quick:
+            op.drop_all_references()
+            raise _Building
+        return super().insert(op)
 
 
-def refusal_reason(rules: RuleSet, op: TensorOp) -> str | None:
+def refusal_reason(rules: RuleSet, op: TensorOp, quick: bool = True) -> str | None:
     """Why no rule takes `op`, or None if one does. The IR is left as it is."""
     reasons: list[str] = []
     is_quantized, disabled = computes_on_integers(op), disabled_names.get()
-    with _Probe(op):
-        for candidate in rules.by_kind.get(op.kind, ()):
+    with _Probe(op) as probe:
+        for candidate in rules.starting_at(op.kind):
             if (is_quantized and not candidate.quantized) or candidate.name in disabled:
                 continue
             for arguments in candidate.arguments(op):
                 try:
-                    if candidate.body(*arguments) is not None:
+                    if probe.accepts(candidate, arguments, quick):
                         return None
-                except _GuardsPassed:
-                    return None
-                except NoMatch as refusal:
+                except (NoMatch, UnknownSize) as refusal:
                     reasons.append(str(refusal))
     return "; ".join(dict.fromkeys(reasons)) or "the target has no such op for these types"
 
 
+def _spanning(rules: RuleSet) -> RuleSet:
+    """The rules that take several ops at once."""
+    return RuleSet(rules.name, rules=[r for r in rules.rules if r.spans_several_ops]).enabled()
+
+
+def _spanned_ops(module: ModuleOp, rules: RuleSet) -> Iterator[TensorOp]:
+    """The ops that a rule will take together with others."""
+    for candidate in _spanning(rules).rules:
+        for op in (op for op in all_ops(module) if op.kind in candidate.kinds):
+            match = candidate.match_at(op)
+            for arguments in candidate.arguments(op, match):
+                with _Probe(op) as probe, suppress(NoMatch, UnknownSize):
+                    if probe.accepts(candidate, arguments, quick=True):
+                        yield from (*match.roots, *(inner for inner, _ in match.ops))
+
+
 def decompose_for(module: ModuleOp, rules: RuleSet) -> None:
     """Decomposes each op that a target's `rules` refuse, until they take it or nothing is left."""
-
     require_static(module)
+    spanned = set(_spanned_ops(module, rules))
 
     def is_refused(op: TensorOp) -> bool:
-        return refusal_reason(rules, op) is not None
+        return op not in spanned and refusal_reason(rules, op) is not None
 
     apply_rules(module, DECOMPOSITIONS, merge=False, where=is_refused)
 
@@ -80,22 +124,24 @@ def keep_broadcast_small(value: Constant, op: TensorOp) -> Value | None:
 def lower(module: ModuleOp, rules: RuleSet, target: str) -> None:
     """Rewrites every `nn` and `quant` op with `rules`, or refuses, naming all that are left.
 
-    A rule may build `nn` ops. Views and constants go last, so that the reshapes and transposes
-    around target ops first merge, cancel and fold like any others.
+    Rules that span several ops go first, before any of those is lowered alone. A rule may build
+    `nn` ops. Views and constants go last, so that the reshapes and transposes around target ops
+    first merge, cancel and fold like any others.
     """
     require_static(module)
+    if any(_spanned_ops(module, rules)):
+        apply_rules(module, _spanning(rules), merge=False)
     everything = rules + DECOMPOSITIONS
-    early = CLEANUP + everything
+    early = (CLEANUP + everything).enabled()
     for kind in early.by_kind:
         if kind.is_view or kind.is_constant:
-            early.by_kind[kind] = CLEANUP.by_kind.get(kind, [])
+            early.by_kind[kind] = [r for r in early.by_kind[kind] if r in CLEANUP.by_kind[kind]]
     apply_rules(module, early)
     apply_rules(module, RuleSet.of(rules.name, keep_broadcast_small, everything))
     refusals = [
-        Refusal(op.signature, refusal_reason(rules, op) or "its lowering failed", op.source)
+        Refusal(op.signature, refusal_reason(rules, op, False) or "its lowering failed", op.source)
         for op in all_ops(module)
         if op.kind.dialect in SOURCE_DIALECTS
     ]
     if refusals:
-        advice = "Change these lines, or leave them to the CPU with fallback=True (--fallback)."
-        raise Unsupported(target, refusals, advice)
+        raise Unsupported(target, refusals, "Change these lines, or add a rule for these ops.")

@@ -1,7 +1,15 @@
-"""Applying rules: sweeps in program order, until one changes nothing."""
+"""Applying rules: sweeps in program order, until one changes nothing.
 
+Rules with several roots get a sweep of their own whenever the others have nothing left to do. So
+they see all their roots in canonical form, and cost nothing where there are none.
+"""
+
+import inspect
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import FrameType
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,14 +17,15 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from fxdsl.dialects.builder import Builder
-from fxdsl.dialects.errors import CompileError, InvalidOp
+from fxdsl.dialects.errors import CompileError, InvalidOp, Location
 from fxdsl.dialects.function import Function, functions
-from fxdsl.dialects.ir import TensorOp, Value, attrs_key
+from fxdsl.dialects.ir import LocationAttr, TensorOp, Value, attrs_key
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.symbols import UnknownSize
 from fxdsl.dialects.types import TensorType
 from fxdsl.lowering.matching import Match, computes_on_integers
-from fxdsl.lowering.observers import active_observers
+from fxdsl.lowering.observers import Firing, active_observers
+from fxdsl.lowering.placement import reorder, schedule, span_of
 from fxdsl.lowering.rules import NoMatch, Rule, RuleSet
 
 _BASE_BUDGET, _BUDGET_PER_OP = 20_000, 100
@@ -32,7 +41,7 @@ def apply_rules(
     rules = rules.enabled()
     for function in functions(module):
         with _Rewriter(function, rules, merge, where) as rewriter:
-            while rewriter.sweep():
+            while rewriter.sweep() or rewriter.sweep_multi_root():
                 pass
 
 
@@ -47,7 +56,7 @@ class _Rewriter(Builder):
         super().__init__(function.block)
         self.function, self.rules, self.merge, self.where = function, rules, merge, where
         self.observers = active_observers.get()
-        self.explained = {r for r in rules.rules for o in self.observers if o.explains(r.name)}
+        self.explained = {r for o in self.observers for r in rules.rules if o.explains(r.name)}
         self.budget = _BASE_BUDGET + _BUDGET_PER_OP * len(function.ops)
         self.recent: deque[str] = deque(maxlen=200)
         self.built: list[TensorOp] = []
@@ -83,11 +92,21 @@ class _Rewriter(Builder):
             op = cast(TensorOp, resume or op._next_op)
         return changed
 
+    def sweep_multi_root(self) -> bool:
+        by_kind, changed = self.rules.multi_root_by_kind, False
+        # A twin of a constant might stand below the place where the new ops are built.
+        self.earlier = {}
+        for op in self.function.ops if by_kind.rules else ():
+            for rule in by_kind[op.kind]:
+                if op.parent is not None and (self.where is None or self.where(op)):
+                    changed |= self._try_multi_root(rule, op)
+        return changed
+
     def _visit(self, op: TensorOp) -> Operation | None:
         """Where to go on if `op` was changed, or else None."""
         if _is_dead(op):
             return self._replace(op, ())
-        rules = self.rules.by_kind.get(op.kind)
+        rules = self.rules.by_kind[op.kind]
         if rules and (self.where is None or self.where(op)):
             self.move_to(op)
             is_quantized = computes_on_integers(op)
@@ -99,7 +118,7 @@ class _Rewriter(Builder):
                 if not may_fit and rule not in self.explained:
                     continue
                 if (replacement := self._try(rule, op)) is not None:
-                    self._record(rule.name, op, replacement)
+                    self._record(rule.name, (op,), replacement)
                     return self._replace(op, replacement)
         for pattern in self.rules.xdsl_patterns:
             if (resume := self._try_xdsl(pattern, op)) is not None:
@@ -113,49 +132,107 @@ class _Rewriter(Builder):
         return None
 
     def _try(self, rule: Rule, op: TensorOp) -> Sequence[Value] | None:
-        match = Match(op, rule.quantized, explain=True) if rule in self.explained else None
-        if match and not rule.quantized and computes_on_integers(op):
+        match = rule.match_at(op, explain=True) if rule in self.explained else None
+        if match and rule.pattern is None and not rule.quantized and computes_on_integers(op):
             return None
         for arguments in rule.arguments(op, match):
-            try:
-                replacement = rule.body(*arguments)
-            except (NoMatch, UnknownSize) as refusal:
-                replacement = None
-                if match is not None:
-                    match.fail(str(refusal), op, extra_progress=3)
-            except InvalidOp as error:
-                message = f"rule {rule.name} built an invalid op: {error.message}"
-                raise CompileError(message, op.source) from error
+            replacement = self._call(rule, arguments, op, match)
             if replacement is not None and replacement not in op.outputs:
-                return _checked(rule, op, replacement)
-            if self.built:
-                erase_dead(self.built)
-                self.built = []
-        if match is not None and match.reason:
-            for observer in self.observers:
-                observer.missed(rule.name, op, match.reason, match.place, match.matched)
+                return _checked(rule, (op,), replacement)
+            self._discard_built()
+        if match:
+            self._report_miss(rule, match)
         return None
+
+    def _try_multi_root(self, rule: Rule, op: TensorOp) -> bool:
+        match = rule.match_at(op, explain=rule in self.explained)
+        for arguments in rule.arguments(op, match):
+            roots = match.roots
+            span = span_of(roots)
+            self.move_to(span[-1])
+            replacement = self._call(rule, arguments, op, match if match.explain else None)
+            if replacement is not None:
+                values = _checked(rule, roots, replacement)
+                if not (reason := self._replace_roots(rule, roots, span[0], values)):
+                    return True
+                match.fail(reason, op, extra_progress=3)
+            self._discard_built()
+        if match.explain:
+            self._report_miss(rule, match)
+        return False
+
+    def _call(self, rule: Rule, arguments: list[Any], op: TensorOp, explained: Match | None) -> Any:
+        """What the rule's function returns, or None if it refuses."""
+        try:
+            if explained is None:
+                return rule.body(*arguments)
+            return _call_with_reason(rule, arguments)
+        except (NoMatch, UnknownSize) as refusal:
+            if explained is not None:
+                explained.fail(str(refusal), op, extra_progress=3)
+            return None
+        except InvalidOp as error:
+            message = f"rule {rule.name} built an invalid op: {error.message}"
+            raise CompileError(message, op.source) from error
+
+    def _discard_built(self) -> None:
+        if self.built:
+            erase_dead(self.built)
+            self.built = []
+
+    def _report_miss(self, rule: Rule, match: Match) -> None:
+        for observer in self.observers if match.reason else ():
+            observer.missed(rule.name, match.root, match.reason, match.place, match.matched)
 
     def _try_xdsl(self, pattern: RewritePattern, op: TensorOp) -> Operation | None:
         rewriter, previous, location = PatternRewriter(op), op.prev_op, op.location
-        rewriter.operation_insertion_handler.append(lambda new: setattr(new, "location", location))
+
+        def inserted(new: Operation) -> None:
+            new.location = location
+            self.built.append(cast(TensorOp, new))
+
+        rewriter.operation_insertion_handler.append(inserted)
         self.move_to(op)
         pattern.match_and_rewrite(op, rewriter)
+        if rewriter.has_done_action:
+            self._record(type(pattern).__name__, (op,), ())
         self.built = []
         if not rewriter.has_done_action:
             return None
-        self._record(type(pattern).__name__, op, ())
         return previous if previous and previous.parent else self.function.block.first_op
 
-    def _record(self, name: str, op: TensorOp, replacement: Sequence[Value]) -> None:
+    def _record(self, name: str, roots: Sequence[TensorOp], replacement: Sequence[Value]) -> None:
         for observer in self.observers:
-            observer.rewriting(name, op, replacement)
+            observer.firing(Firing(name, roots, _substitutes(roots, replacement), self.built))
         self.recent.append(name)
         self.budget -= 1
         if self.budget < 0:
             names = " and ".join(sorted(name for name, _ in Counter(self.recent).most_common(4)))
             message = f"rewriting does not end: {names} keep firing, so one undoes another"
-            raise CompileError(message, op.source)
+            raise CompileError(message, roots[0].source)
+
+    def _replace_roots(
+        self, rule: Rule, roots: Sequence[TensorOp], first: TensorOp, values: Sequence[Value]
+    ) -> str:
+        """Puts `values` in the place of the roots' results, or says why that cannot be done."""
+        if not (substitutes := _substitutes(roots, values)):
+            return "the rule leaves every root as it is"
+        built, span = set(self.built), span_of([first, *roots, *self.built])
+        if (order := schedule(span, substitutes, built)) is None:
+            return "the new ops would depend on their own results"
+        _locate(built, substitutes)
+        changed = [root for root in roots if not substitutes.keys().isdisjoint(root.outputs)]
+        self._record(
+            rule.name, changed, [substitutes.get(v, v) for r in changed for v in r.outputs]
+        )
+        reorder(span, order)
+        uses = [(use, new) for old, new in substitutes.items() for use in old.uses]
+        for use, new in uses:
+            if use.operation not in built:
+                use.operation.operands[use.index] = new
+        self.built += roots
+        self._discard_built()
+        return ""
 
     def _replace(self, op: TensorOp, replacement: Sequence[Value]) -> Operation | None:
         following, built, self.built = op._next_op, self.built, []
@@ -165,14 +242,61 @@ class _Rewriter(Builder):
         return next((new for new in built if new.parent is not None), following)
 
 
-def _checked(rule: Rule, op: TensorOp, replacement: Any) -> Sequence[Value]:
+def _call_with_reason(rule: Rule, arguments: list[Any]) -> Any:
+    """Calls the rule's function, and turns a result of None into a refusal that names the line."""
+    code, lines = getattr(inspect.unwrap(rule.body), "__code__", None), []
+
+    def note_return(frame: FrameType, event: str, _: object) -> None:
+        if event == "return" and frame.f_code is code:
+            lines.append(f" at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+
+    previous = sys.getprofile()
+    if previous is None:  # or else a profiler is at work, which must not be disturbed
+        sys.setprofile(note_return)
+    try:
+        replacement = rule.body(*arguments)
+    finally:
+        if previous is None:
+            sys.setprofile(None)
+    if replacement is None:
+        raise NoMatch(f"the rule returned None{lines[-1] if lines else ''}")
+    return replacement
+
+
+def _checked(rule: Rule, roots: Sequence[TensorOp], replacement: Any) -> Sequence[Value]:
     values = (replacement,) if isinstance(replacement, Value) else replacement
+    results = roots[0].outputs
+    if rule.has_several_roots:
+        results = [value for root in roots for value in root.outputs]
+        if isinstance(values, Sequence) and len(values) == len(results):
+            values = [old if new is None else new for old, new in zip(results, values)]
     if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
-        raise CompileError(f"rule {rule.name} must return values, not {values!r}", op.source)
-    if [value._type for value in values] != [value._type for value in op.outputs]:
+        raise CompileError(f"rule {rule.name} must return values, not {values!r}", roots[0].source)
+    if [value._type for value in values] != [value._type for value in results]:
         types = ", ".join(str(value.type) for value in values)
-        raise CompileError(f"rule {rule.name} gave {types} for {op.signature}", op.source)
+        signatures = " and ".join(root.signature for root in roots)
+        raise CompileError(f"rule {rule.name} gave {types} for {signatures}", roots[0].source)
     return values
+
+
+def _substitutes(roots: Sequence[TensorOp], values: Sequence[Value]) -> dict[Value, Value]:
+    results = (value for root in roots for value in root.outputs)
+    return {old: new for old, new in zip(results, values) if old is not new}
+
+
+def _locate(built: set[TensorOp], substitutes: Mapping[Value, Value]) -> None:
+    """Gives each new op the location of the root that it serves, fused if it serves several."""
+    places: dict[TensorOp, dict[Location, None]] = {}
+    for old, new in substitutes.items():
+        source = old.producer.source
+        own, seen, stack = [source._replace(others=()), *source.others], set(), [new]
+        while stack:
+            if (op := stack.pop().owner) in built and op not in seen:
+                seen.add(op := cast(TensorOp, op))
+                places.setdefault(op, {}).update(dict.fromkeys(own))
+                stack += op.inputs
+    for op, (first, *others) in places.items():
+        op.location = LocationAttr(first._replace(others=tuple(others)))  # pyright: ignore
 
 
 def _is_dead(op: TensorOp) -> bool:

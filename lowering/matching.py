@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from fxdsl.dialects.errors import Location
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.patterns import Capture, Either, Named, OpPattern, Shared
 from fxdsl.dialects.text.literals import format_value
 from fxdsl.dialects.types import BF16, F16, F32, F64
+from fxdsl.lowering.pattern_analysis import fewest_ops
 
 # How far a constant may lie from a number in a pattern: its own rounding, and for float32 the
 # few digits that people type.
@@ -24,48 +24,6 @@ def is_number(value: Value, number: float) -> bool:
     return scalar is not None and math.isclose(scalar, number, rel_tol=tolerance)
 
 
-def root_kinds(pattern: Any) -> set[OpKind]:
-    match pattern:
-        case OpPattern():
-            return {pattern.kind}
-        case Either():
-            return {kind for option in pattern.options for kind in root_kinds(option)}
-        case Named() | Shared():
-            return root_kinds(pattern.pattern)
-    raise TypeError("a pattern must start with an op")
-
-
-def captured_names(pattern: Any) -> set[str]:
-    match pattern:
-        case Capture():
-            return {pattern.name}
-        case Named():
-            return {pattern.name} | captured_names(pattern.pattern)
-        case Shared():
-            return captured_names(pattern.pattern)
-        case Either():
-            return set().union(*map(captured_names, pattern.options))
-        case OpPattern():
-            return set().union(*map(captured_names, (*pattern.operands, *pattern.attrs.values())))
-    return set()
-
-
-def operand_kinds(pattern: Any) -> set[OpKind] | None:
-    """Kinds of which one must make an operand of the root, or None if any operands may do."""
-    match pattern:
-        case Named() | Shared():
-            return operand_kinds(pattern.pattern)
-        case Either():
-            options = [operand_kinds(option) for option in pattern.options]
-            return None if None in options else set().union(*options)  # pyright: ignore
-    for operand in pattern.operands:
-        try:
-            return root_kinds(operand)
-        except TypeError:
-            continue
-    return None
-
-
 class _Flaw(NamedTuple):
     reason: str
     op: TensorOp
@@ -76,36 +34,47 @@ class _Flaw(NamedTuple):
 class Match:
     """One attempt to match a pattern at a root op.
 
-    With `explain`, it reads on past one flaw. If the rest then fits, that flaw is the `reason`.
+    With `explain`, it reads on past one op that does not fit, or past any number of lesser flaws
+    such as a wrong attribute. If the rest then fits, those flaws are the `reason`.
     """
 
     def __init__(self, root: TensorOp, quantized: bool, explain: bool = False) -> None:
         self.root, self.quantized, self.explain = root, quantized, explain
+        self.roots = [root]
+        """The ops that the rule replaces, in the order of its pattern."""
         self.captured: dict[str, Any] = {}
         self.ops: list[tuple[TensorOp, bool]] = []
-        self.flaw: _Flaw | None = None
+        """The ops matched so far, and whether each may have users outside the match."""
+        self.flaws: list[_Flaw] = []
         self.progress, self.matched, self.reason, self.place = (False, -1, 0), 0, "", Location()
 
     def solutions(self, pattern: Any) -> Iterator[dict[str, Any]]:
         """The captures of each way in which the pattern fits."""
         for _ in self._value(pattern, self.root.output, False):
-            if (flaw := self.flaw) is None:
-                if self._is_self_contained():
-                    yield self.captured
-            elif len(self.ops) > flaw.missing:
-                self.fail(flaw.reason, flaw.op, extra_progress=not flaw.missing)
+            if self._is_flawless():
+                yield self.captured
 
     def fail(self, reason: str, op: TensorOp, extra_progress: int) -> None:
         """Keeps the reason of the best attempt. From 2 on, the whole pattern fitted."""
-        if (progress := (extra_progress >= 2, len(self.ops), extra_progress)) > self.progress:
-            self.progress, self.matched = progress, len(self.ops)
+        matched = len({op for op, _ in self.ops})
+        if (progress := (extra_progress >= 2, matched, extra_progress)) > self.progress:
+            self.progress, self.matched = progress, matched
             self.reason, self.place = reason, op.source
 
+    def _is_flawless(self) -> bool:
+        if not (flaws := self.flaws):
+            return self._is_self_contained()
+        first = flaws[0]
+        if len(self.ops) > first.missing:
+            reasons = dict.fromkeys(flaw.reason for flaw in flaws)
+            self.fail("; ".join(reasons), first.op, (not first.missing) + 1 - len(reasons))
+        return False
+
     def _despite(self, reason: str, op: TensorOp, missing: int = 0) -> Iterator[None]:
-        if self.flaw is None:
-            self.flaw = _Flaw(reason, op, missing)
+        if not self.flaws or not (missing or self.flaws[0].missing):
+            self.flaws.append(_Flaw(reason, op, missing))
             yield
-            self.flaw = None
+            self.flaws.pop()
 
     def _value(self, pattern: Any, value: Value | None, shared: bool) -> Iterator[None]:
         form = type(pattern)
@@ -114,10 +83,11 @@ class Match:
         elif value is None:
             if self.explain:
                 user = self.ops[-1][0]
-                yield from self._despite(f"{user.name} lacks an operand", user, _size(pattern))
+                yield from self._despite(f"{user.name} lacks an operand", user, fewest_ops(pattern))
         elif form is OpPattern:
             if value.kind is pattern.kind:
-                yield from self._op(pattern, value.producer, shared)
+                if pattern.result is None or value is value.producer.outputs[pattern.result]:
+                    yield from self._op(pattern, value.producer, shared)
             elif self.explain and self.ops:
                 yield from self._other_op(pattern, value, shared)
         elif form is Either:
@@ -141,7 +111,7 @@ class Match:
         is_computed = value.kind is not None and value.constant is None
         op = value.producer if is_computed else self._user(value)
         reason = f"found {_describe(value)} where the rule needs {pattern.kind}"
-        yield from self._despite(reason, op, _size(pattern))
+        yield from self._despite(reason, op, fewest_ops(pattern))
         if is_computed and len(op.inputs) == len(pattern.operands):
             for _ in self._despite(reason, op, missing=1):
                 yield from self._operands(pattern.operands, op.inputs, shared)
@@ -210,13 +180,14 @@ class Match:
         """Whether the inner ops have no other users, so that the rewrite does not repeat work."""
         inside = {op for op, _ in self.ops}
         for op, shared in self.ops:
-            if shared or op is self.root:
+            if shared or op in self.roots:
                 continue
-            for use in op.output.uses:
-                if use.operation not in inside:
-                    if self.explain:
-                        self.fail(f"the result of {op.name} {_other_use(use.operation)}", op, 2)
-                    return False
+            for result in op.outputs:
+                for use in result.uses:
+                    if (user := use.operation) not in inside:
+                        if self.explain:
+                            self.fail(f"the result of {op.name} {_other_use(user)}", op, 2)
+                        return False
         return True
 
 
@@ -229,18 +200,6 @@ def computes_on_integers(op: TensorOp) -> bool:
     keeps_values = kind.moves_data and all(quant == op.output.quant for quant in data)
     moves_channels = kind.is_view and data[0] and op.output.quant and not data[0].per_tensor
     return not (keeps_values or moves_channels)
-
-
-def _size(pattern: Any) -> int:
-    """The fewest ops that fit `pattern`."""
-    match pattern:
-        case OpPattern():
-            return 1 + sum(map(_size, pattern.operands))
-        case Either():
-            return min(map(_size, pattern.options))
-        case Named() | Shared():
-            return _size(pattern.pattern)
-    return 0
 
 
 def _role(op: TensorOp, operand: Value) -> str:

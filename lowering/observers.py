@@ -1,13 +1,27 @@
 """Hooks for tools that watch a pipeline: timing, statistics, explanations, numeric checks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import Location
 from fxdsl.dialects.ir import TensorOp, Value
+
+
+class Firing(NamedTuple):
+    """One application of a rule. The old ops and the new ones are all still in place.
+
+    An xDSL pattern reports after the fact, with no `substitutes`.
+    """
+
+    rule: str
+    roots: Sequence[TensorOp]
+    substitutes: Mapping[Value, Value]
+    """What takes the place of each result of the roots."""
+    built: Sequence[TensorOp]
 
 
 class Observer:
@@ -16,15 +30,21 @@ class Observer:
     A pass is named as a pipeline's text would name it, with its options.
     """
 
+    def planned(self, passes: Sequence[Any]) -> None:
+        """These are the `Pass`es of a whole pipeline that is about to run."""
+
     def before_pass(self, name: str, module: ModuleOp) -> None: ...
 
     def after_pass(self, name: str, module: ModuleOp) -> None: ...
 
-    def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
-        """`op` is about to be replaced; it and the new ops are all still in place.
+    def firing(self, firing: Firing) -> None:
+        """A rule is about to take effect. By default, this calls `rewriting` for each root."""
+        for op in firing.roots:
+            known = firing.substitutes
+            self.rewriting(firing.rule, op, [known.get(v, v) for v in op.outputs] if known else ())
 
-        An xDSL pattern reports after the fact, with no replacement.
-        """
+    def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
+        """`op` is about to be replaced."""
 
     def explains(self, rule: str) -> bool:
         """Whether `missed` is to be called for this rule, which makes matching slower."""

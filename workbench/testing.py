@@ -20,7 +20,7 @@ from fxdsl.dialects.function import verify
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.patterns import Either, Pattern
+from fxdsl.dialects.patterns import AnyOp, Either, Pattern, Siblings
 from fxdsl.dialects.text.printer import print_module
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.observers import Observer, observing
@@ -31,7 +31,7 @@ from fxdsl.workbench.generation.patterns import Instance
 
 __all__ = ["Case", "check_rule"]
 
-Build = Callable[[Case], Value]
+Build = Callable[[Case], Value | Sequence[Value]]
 _LONGEST_SEARCH = 6000
 _VARIED_MOST = (":size", ":rank", ":dtype", ":values", ":style")
 
@@ -95,9 +95,10 @@ class _Watcher(Observer):
 class _Trials:
     def __init__(self, rule: Rule, like: Pattern | Build | None) -> None:
         self.rule, self.rules = rule, RuleSet.of(rule.name, rule)
-        pattern = Either(rule.patterns) if like is None else like
-        is_pattern = isinstance(pattern, Pattern | OpKind)
-        self.build: Any = (lambda case: Instance(case).root(pattern)) if is_pattern else like
+        own = Either(rule.patterns) if rule.patterns[1:] else rule.patterns[0]
+        pattern = own if like is None else like
+        is_pattern = isinstance(pattern, Pattern | OpKind | AnyOp | Siblings | tuple)
+        self.build: Any = (lambda case: Instance(case).roots(pattern)) if is_pattern else like
 
     def search(self, generator: random.Random, effort: int) -> list[Choices]:
         """Graphs on which the rule fires. Those that reach new lines of it are varied further."""
@@ -149,10 +150,10 @@ class _Trials:
         return module
 
     def _apply(self, case: Case, module: ModuleOp, explain: bool = False) -> _Watcher:
-        root, watcher = case.function.outputs[0].owner, _Watcher(explain)
+        roots, watcher = {value.owner for value in case.function.outputs}, _Watcher(explain)
         original = partial(Case(case.choices).module_of, self.build)
         with observing(watcher), _failure_on(self.rule, original, None):
-            apply_rules(module, self.rules, merge=False, where=lambda op: op is root)
+            apply_rules(module, self.rules, merge=False, where=roots.__contains__)
         return watcher
 
     def _never_fired(self, promising: dict[frozenset[int], Choices]) -> str:

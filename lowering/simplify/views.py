@@ -17,19 +17,19 @@ x, first, second, axis = captures("x first second axis")
 
 @VIEWS.rule(nn.reshape(shared(nn.reshape(x))), nn.broadcast(shared(nn.broadcast(x))))
 def merge_reshapes(x: Value, op: TensorOp) -> Value:
-    """The second of two reshapes, or of two broadcasts, does it all."""
+    """`reshape(reshape(x))` becomes one reshape of `x`, and likewise two broadcasts."""
     return rebuild(op, x)
 
 
 @VIEWS.rule(nn.transpose(shared(nn.transpose(x, perm=first)), perm=second))
 def merge_transposes(x: Value, first: Shape, second: Shape) -> Value:
-    """Two transposes are one, or none."""
+    """`transpose(transpose(x))` becomes one transpose, or `x` if they cancel."""
     return nn.transpose(x, perm=[first[axis] for axis in second])
 
 
 @VIEWS.rule(nn.broadcast)
 def broadcast_to_reshape(x: Value, shape: Shape, op: TensorOp) -> Value:
-    """A broadcast that only adds axes of size one."""
+    """`broadcast(x)` becomes `reshape(x)` if it only adds axes of size one."""
     require(x.size == op.output.size != 0, "it repeats elements")
     return nn.reshape(x, shape=shape)
 
@@ -45,14 +45,14 @@ def keeps_order(shape: Shape, perm: Shape) -> bool:
 
 @RESHAPES.rule(nn.transpose)
 def transpose_to_reshape(x: Value, perm: Shape, op: TensorOp) -> Value:
-    """A transpose that moves only axes of size one."""
+    """`transpose(x)` becomes `reshape(x)` if it moves only axes of size one."""
     require(keeps_order(x.shape, perm), "it changes the order of elements")
     return nn.reshape(x, shape=op.output.shape)
 
 
 @VIEWS.rule(nn.slice(named("inner", shared(nn.slice(x, axis=axis))), axis=axis))
 def merge_slices(x: Value, inner: Value, axis: int, op: TensorOp) -> Value:
-    """Two slices of one axis."""
+    """`x[a:b][c:d]` becomes one slice of `x`, where both slice the same axis."""
     require(isinstance(op.output.size * x.size, int), "a size is symbolic")
     taken = range(x.shape[axis])[_python_slice(inner.producer)][_python_slice(op)]
     require(taken, "nothing is left")
@@ -65,7 +65,7 @@ def _python_slice(op: TensorOp) -> slice:
 
 @VIEWS.rule(nn.slice)
 def slice_of_concat(x: Value, axis: int, start: int, stop: int, step: int) -> Value | None:
-    """A slice that lies within one part of a concat."""
+    """`slice(concat(a, b))` becomes `slice(a)` or `slice(b)` if it lies within that part."""
     if x.kind is not nn.concat or x.attrs["axis"] != axis or not isinstance(x.size + stop, int):
         return None
     for part in x.inputs:
@@ -77,7 +77,7 @@ def slice_of_concat(x: Value, axis: int, start: int, stop: int, step: int) -> Va
 
 @VIEWS.rule(nn.concat)
 def drop_empty_parts(parts: tuple[Value, ...], axis: int) -> Value:
-    """Parts with no elements add nothing to a concat."""
+    """`concat(a, empty, b)` becomes `concat(a, b)`."""
     kept = [part for part in parts if part.shape[axis] != 0]
     require(0 < len(kept) < len(parts), "no part is empty")
     return nn.concat(*kept, axis=axis)
@@ -85,7 +85,7 @@ def drop_empty_parts(parts: tuple[Value, ...], axis: int) -> Value:
 
 @VIEWS.rule(nn.gather)
 def gather_to_slice(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
-    """A gather of evenly spaced constant indices."""
+    """`gather(x, [1, 3, 5])` becomes `x[1:6:2]`: evenly spaced constant indices are a slice."""
     require(indices.constant and indices.size, "the indices are not constant")
     picks = indices.array.ravel()
     step = int(picks[1]) - int(picks[0]) if picks.size > 1 else 1
@@ -97,7 +97,7 @@ def gather_to_slice(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
 
 @VIEWS.rule(nn.cast(named("wide", shared(nn.cast(x)))))
 def merge_casts(x: Value, wide: Value, op: TensorOp) -> Value:
-    """A cast after one that loses nothing."""
+    """`cast(cast(x))` becomes one cast of `x` if the first loses nothing, as f16 to f32 does."""
     (lowest, highest), (least, most) = finite_range(x.dtype), finite_range(wide.dtype)
     same_family = (x.dtype in FLOATS) == (wide.dtype in FLOATS)
     widens = same_family and wide.dtype.itemsize > x.dtype.itemsize
@@ -112,7 +112,8 @@ def require_movable(op: TensorOp) -> None:
 
 @VIEWS.rule(*nn.ELEMENTWISE_OPS)
 def broadcast_late(op: TensorOp) -> Value | None:
-    """Elementwise ops broadcast by themselves, so their operands need not."""
+    """`f(broadcast(x), y)` becomes `broadcast(f(x, y))` for an elementwise `f`, which then works
+    on fewer elements. The outer broadcast is dropped if `y` has the full shape."""
     if not any(_is_stretched(operand) for operand in op.inputs):
         return None
     require_movable(op)

@@ -10,8 +10,9 @@ import fxdsl.lowering
 import fxdsl.quantization
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE
+from fxdsl.dialects.kinds import define_op
 from fxdsl.dialects.types import F32
-from fxdsl.driver.pipeline import core_passes
+from fxdsl.driver.passes import core_passes
 from fxdsl.lowering.decompose.windows import POINTWISE
 from fxdsl.lowering.rules import Rule, RuleSet, captures
 from fxdsl.workbench.testing import check_rule
@@ -41,6 +42,11 @@ def shuffle_before_a_pool(case):
     return planes
 
 
+@define_op("custom.noop", lambda x: x.type, changes_nothing=lambda x: True)
+def custom_noop(x):
+    return x
+
+
 RULES = {rule.name: rule for rule in defined_rules()}
 x, y = captures("x y")
 LIKE = {
@@ -48,6 +54,7 @@ LIKE = {
     "cancel-reshapes-around-elementwise": nn.reshape(nn.rsqrt(nn.reshape(x) + y)),
     "shuffle-in-place": shuffle_before_a_pool,
     "fuse-log-softmax": (tame := nn.clamp(x, min=-9, max=9)) - nn.log(nn.sum(nn.exp(tame))),
+    "remove-noop-custom-op": custom_noop(x),
     "unflatten-batch": nn.reshape(x) @ y,
 }
 

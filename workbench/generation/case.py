@@ -63,7 +63,7 @@ _FLOAT_STYLES: tuple[Callable[[Array], Array], ...] = (
 
 
 class Case:
-    """Builds one function. A builder function gets a case, and returns the value to rewrite."""
+    """Builds one function. A builder function gets a case, and returns the value(s) to rewrite."""
 
     def __init__(self, choices: Choices, seed: int = 0) -> None:
         self.given, self.seed = choices, seed
@@ -74,9 +74,12 @@ class Case:
         """Numbers that mean something in this graph, such as the length of a sum."""
         self._random, self._count = random.Random(seed), 0
 
-    def module_of(self, build: Callable[["Case"], Value]) -> ModuleOp:
+    def module_of(self, build: Callable[["Case"], Value | Sequence[Value]]) -> ModuleOp:
         with Builder(self.function.block, simplify=False):
-            self.function.set_outputs([build(self)])
+            roots = build(self)
+            roots = [roots] if isinstance(roots, Value) else roots
+            results = (result for root in roots for result in _with_other_results(root))
+            self.function.set_outputs(list(dict.fromkeys(results)))
         module = ModuleOp([self.function.op])
         self.function = functions(module)[0]
         return module
@@ -138,15 +141,19 @@ class Case:
             values = self.choose(_FLOAT_STYLES, style)(generator.standard_normal(shape))
         else:
             lowest, highest = finite_range(dtype)
-            reach = self.choose((9, 3, 120, 5000), style)
+            limit = self.choose((9, 3, 120, 5000), style)
             values = generator.integers(
-                max(int(lowest), -reach), min(int(highest), reach) + 1, shape
+                max(int(lowest), -limit), min(int(highest), limit) + 1, shape
             )
         return type_, stored_values(np.asarray(values), type_)
 
     def _name(self, name: str) -> str:
         self._count += not name
         return name or str(self._count)
+
+
+def _with_other_results(value: Value) -> Sequence[Value]:
+    return value.producer.outputs if value.kind else [value]
 
 
 def filled(type_: TensorType, data: Array | float) -> Value:

@@ -7,10 +7,11 @@ import numpy as np
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.errors import check
-from fxdsl.dialects.ir import Value
+from fxdsl.dialects.ir import KINDS, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.patterns import Capture, Either, Named, OpPattern, Shared
+from fxdsl.dialects.patterns import AnyOp, Capture, Either, Named, OpPattern, Shared, Siblings
 from fxdsl.dialects.types import FLOATS, DType, Quantization, Shape, TensorType, tensor
+from fxdsl.lowering.multi_root import Roots
 from fxdsl.workbench.generation.case import Case, Option, filled
 from fxdsl.workbench.generation.recipes import RECIPES, by_signature
 
@@ -18,6 +19,7 @@ from fxdsl.workbench.generation.recipes import RECIPES, by_signature
 _MAKERS = (nn.reshape, nn.transpose, nn.broadcast, nn.concat, nn.cast, quant.dequantize, nn.neg)
 _FORMS = ("input",) * 4 + ("constant", "constant", "number", "number", "repeated", "made", "made")
 _DEEPEST_MAKER = 3
+_BUILT_IN = ("nn", "quant")
 _UNSET: Any = object()
 
 
@@ -27,13 +29,37 @@ class Instance:
     def __init__(self, case: Case) -> None:
         self.case, self.depth = case, 0
         self.bound: dict[Any, Any] = {}
+        self.suffix = ""
+        """Keeps the choices of one sibling apart from those of the next."""
 
-    def root(self, pattern: Any) -> Value:
+    def roots(self, pattern: Any) -> list[Value]:
+        goal = self._goal()
+        if isinstance(pattern, tuple):
+            ordered = Roots.of(pattern).search_order
+            return [
+                self.value(root, self._varied(goal, i), f"{i}") for i, root in enumerate(ordered)
+            ]
+        if not isinstance(pattern, Siblings):
+            return [self.value(pattern, goal, "")]
+        values = []
+        for index in range(self.case.choose((2, 3, 4), "siblings")):
+            self.bound = {name: self.bound[name] for name in pattern.same if name in self.bound}
+            self.suffix = f"#{index}"
+            values.append(self.value(pattern.pattern, self._varied(goal, index), f"{index}"))
+        return values
+
+    def _varied(self, goal: TensorType, index: int) -> TensorType:
+        """The goal for a further root: the same, or with another last axis."""
+        if not index or not goal.rank or self.case.choose((True, False), f"{index}:alike"):
+            return goal
+        return goal.with_shape((*goal.shape[:-1], self.case.size(f"{index}:last")))
+
+    def _goal(self) -> TensorType:
         case = self.case
         shape, dtype = case.shape(name="result"), case.dtype("result")
         is_quantized = dtype in FLOATS and case.choose((False,) * 5 + (True,), "quantized")
         grid = case.quantization("result") if is_quantized else None
-        return self.value(pattern, tensor(shape, dtype, grid), "")
+        return tensor(shape, dtype, grid)
 
     def value(
         self, pattern: Any, goal: TensorType, path: str, among: Sequence[float] = ()
@@ -45,7 +71,7 @@ class Instance:
             case OpPattern() | Either() if pattern in self.bound:
                 return self.bound[pattern]
             case Capture(name=key):
-                value = self._free(goal, key, among)
+                value = self._free(goal, key + self.suffix, among)
             case Named(name=key):
                 value = self.value(pattern.pattern, goal, path)
             case Shared():
@@ -57,6 +83,10 @@ class Instance:
                 key, value = pattern, Site(self, pattern.kind, pattern, goal, path).build()
             case OpKind():
                 return Site(self, pattern, None, goal, path).build()
+            case AnyOp():
+                kinds = [k for k in KINDS.values() if k.dialect in _BUILT_IN and pattern.accepts(k)]
+                check(kinds, "no built-in op fits")
+                return self.value(self.case.choose(kinds, f"{path}:option"), goal, path)
             case _:
                 return filled(self._around_one(goal, path), pattern)
         self.bound[key] = value
@@ -109,11 +139,12 @@ class Site:
         operands = [operand for _, operand in sorted(self.operands.items())]
         attrs = self.kind.complete(self.attrs)
         if self.kind.infer is None:
-            return self.kind(*operands, out=self.goal, **attrs)
+            return self.kind.results(*operands, out=self.goal, **attrs)[0]
         grid = None if self.kind.moves_data else self.goal.quant
         if grid and self.kind.result_types(operands, attrs)[0].dtype not in FLOATS:
             grid = None
-        return self.kind(*operands, quant=grid, **attrs)
+        results = self.kind.results(*operands, quant=grid, **attrs)
+        return results[self.pattern.result or 0 if self.pattern else 0]
 
     def choose(self, name: str, options: Sequence[Option]) -> Option:
         check(options, f"no {name} fits")
