@@ -20,6 +20,20 @@ class Failed(CompileError):
     """Ends a command that has already said why."""
 
 
+class Misused(CompileError):
+    """Wrong arguments, found after parsing them."""
+
+
+class ShowVersion(argparse.Action):
+    """Unlike argparse's own, it looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("fxdsl"))
+        parser.exit()
+
+
 class Parser(argparse.ArgumentParser):
     """Answers a mistake with one line, and a misspelt word with the nearest one."""
 
@@ -87,7 +101,7 @@ def execute(parser: Parser, argv: Sequence[str] | None) -> int:
         if os.environ.get("FXDSL_TRACEBACK"):
             raise
         print(render(_explained(error)), file=sys.stderr)
-        return FAILED
+        return MISUSED if isinstance(error, Misused) else FAILED
     finally:
         # The process ends here, and need not search its objects for cycles first. But Triton, which
         # CUDA builds of torch load, would then list all of its own as leaks.

@@ -1,22 +1,46 @@
 """The arguments of `fxdsl-opt`."""
 
+import re
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 from fxdsl.cli import extensions
-from fxdsl.cli.entry import Parser, add_input_options, execute
+from fxdsl.cli.entry import Parser, ShowVersion, add_input_options, execute
+
+_EPILOG = """Each pass is also a flag: --canonicalize --decompose="ops=gelu,silu".
+Flags and -p run in the order in which they are given."""
+
+
+class _OptParser(Parser):
+    """Takes an option that it does not know for a pass, since those may come from `--load`."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words, flags = list(sys.argv[1:] if args is None else args), []
+        for index, word in enumerate(words[: words.index("--")] if "--" in words else words):
+            name, _, options = word.partition("=")
+            if re.fullmatch(r"--[\w.-]+", name) and name not in self._option_string_actions:
+                words[index] = f"--passes={name[2:]}{{{options}}}"
+                flags.append(name)
+        arguments, rest = super().parse_known_args(words, namespace)
+        arguments.pass_flags, arguments.known_flags = flags, list(self._option_string_actions)
+        return arguments, rest
 
 
 def make_parser() -> Parser:
     description = "Reads IR, runs passes on it and prints it."
-    parser = Parser(prog="fxdsl-opt", description=description, add_help=False)
+    parser = _OptParser(prog="fxdsl-opt", description=description, epilog=_EPILOG, add_help=False)
     parser.set_defaults(run="run_passes:optimize")
     add = parser.add_argument
     add("input", nargs="?", default="-", help="a file of IR (default: standard input)")
     # The list of passes has to wait for --load.
     add("-h", "--help", action="store_const", const=parser.format_help, help="show this text")
+    add("--version", action=ShowVersion, nargs=0, help="show the version")
+    add("--show-dialects", action="store_true", help="list the dialects and their ops")
     add(
         "-p",
         "--passes",
+        "--pass-pipeline",
         action="append",
         default=[],
         help="passes or single rules, in order: 'canonicalize,decompose{ops=gelu,silu}'",
@@ -32,7 +56,9 @@ def make_parser() -> Parser:
     add("--no-weights", action="store_true", help="leave out the data of large constants")
     extensions.add_load_option(parser)
     add_input_options(parser)
+    extensions.add_pipeline_options(parser)
     extensions.add_workbench_options(parser)
+    parser.set_defaults(verify_each=True)
     return parser
 
 

@@ -1,5 +1,6 @@
 """Users' own rules, passes, ops and targets, from a Python file or an installed package."""
 
+import inspect
 import runpy
 import sys
 import sysconfig
@@ -11,17 +12,34 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
+
 from fxdsl.dialects.errors import CompileError, Location
-from fxdsl.driver.registry import register
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.lowering.user_passes import PassLike, as_pass
 from fxdsl.targets.base import Target
 
 ENTRY_POINT_GROUP = "fxdsl.plugins"
 _LIBRARIES = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
+PASSES: dict[str, Pass] = {}
+TARGETS: dict[str, Target] = {}
 
-def load(plugin: str | Path) -> list[Rule]:
+
+def register(*items: PassLike | Target) -> None:
+    """Makes each item known by its name, to pipelines or to `target=`."""
+    for item in items:
+        if isinstance(item, Target):
+            TARGETS[item.name] = item
+            register(*item.lowering_passes())
+        else:
+            step = as_pass(item)
+            PASSES[step.name] = step
+
+
+def load(plugin: str | Path) -> list[Rule | RewritePattern]:
     """Runs a Python file (or imports a module), and registers what its top level defines.
 
     Gives the rules that belong to no set, which are those to pass as `rules=` to a compile.
@@ -43,19 +61,42 @@ def load_installed() -> None:
         load(entry.module)
 
 
-def _register(names: Mapping[str, Any]) -> list[Rule]:
-    items = [item for item in names.values() if isinstance(item, Rule | RuleSet | Pass | Target)]
+def _register(names: Mapping[str, Any]) -> list[Rule | RewritePattern]:
+    kinds = Rule | RuleSet | Pass | Target | ModulePass | RewritePattern
+    items = [item for item in names.values() if isinstance(item, kinds)]
     sets = [item if isinstance(item, RuleSet) else getattr(item, "rules", None) for item in items]
-    grouped = {rule for rules in sets if rules for rule in rules.rules}
-    own = [item for item in items if not _is_built_in(item)]
-    register(*own)
-    return [item for item in own if isinstance(item, Rule) and item not in grouped]
+    members = RuleSet.of("", *(rules for rules in sets if isinstance(rules, RuleSet)))
+    built_in = _built_in_objects()
+    own = [item for item in items if id(item) not in built_in]
+    instantiated = set(map(type, (*own, *members.xdsl_patterns)))
+    classes = [cls for cls in _xdsl_classes(names) if cls not in instantiated]
+    patterns = [cls() for cls in classes if issubclass(cls, RewritePattern) and _needs_nothing(cls)]
+    xdsl_passes = [cls for cls in classes if issubclass(cls, ModulePass)]
+    register(*own, *patterns, *xdsl_passes)
+    # Beside a ModulePass, a pattern's class is most likely a part of that.
+    has_pass = xdsl_passes or any(isinstance(item, ModulePass) for item in own)
+    grouped = set(map(id, (*members.rules, *members.xdsl_patterns)))
+    loose = [item for item in own if id(item) not in grouped] + ([] if has_pass else patterns)
+    return [item for item in loose if isinstance(item, Rule | RewritePattern)]
 
 
-def _is_built_in(item: Rule | RuleSet | Pass | Target) -> bool:
-    """Whether the plugin has only imported `item` from fxdsl."""
+def _xdsl_classes(names: Mapping[str, Any]) -> Iterator[type[Any]]:
+    """The passes and patterns that the plugin itself defines."""
+    for cls in names.values():
+        is_own = isinstance(cls, type) and cls.__module__ == names["__name__"]
+        if is_own and issubclass(cls, ModulePass | RewritePattern) and not inspect.isabstract(cls):
+            yield cls
+
+
+def _needs_nothing(cls: type[Any]) -> bool:
+    parameters = inspect.signature(cls).parameters.values()
+    return all(parameter.default is not parameter.empty for parameter in parameters)
+
+
+def _built_in_objects() -> set[int]:
+    """What a plugin may have only imported from fxdsl."""
     modules = [module for name, module in sys.modules.items() if name.startswith("fxdsl.")]
-    return any(item is value for module in modules for value in vars(module).values())
+    return {id(value) for module in modules for value in vars(module).values()}
 
 
 @contextmanager

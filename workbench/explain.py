@@ -1,12 +1,12 @@
 """`--explain RULE`: where a rule nearly fired, and why it did not."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fxdsl.dialects.errors import Location
-from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.lowering.observers import Observer
+from fxdsl.dialects.ir import TensorOp
+from fxdsl.lowering.observers import Firing, Observer
 
 _SHOWN = 8
 
@@ -19,23 +19,25 @@ class NearMiss(NamedTuple):
 
 
 class Explainer(Observer):
-    """Collects the near misses of some rules. A miss that a later rewrite mends is forgotten."""
+    """Collects the near misses of some rules, or all. One that a rewrite mends is forgotten."""
 
-    def __init__(self, rules: Iterable[str]) -> None:
-        self.rules = dict.fromkeys(rules)
+    def __init__(self, rules: Iterable[str] | None = None) -> None:
+        self.rules = None if rules is None else dict.fromkeys(rules)
         self.fired = Counter[str]()
         self._pending: dict[tuple[str, TensorOp], NearMiss] = {}
         self._misses: dict[tuple[str, TensorOp], NearMiss] = {}
 
     def explains(self, rule: str) -> bool:
-        return rule in self.rules
+        return self.rules is None or rule in self.rules
 
     def missed(self, rule: str, op: TensorOp, reason: str, place: Location, matched: int) -> None:
-        self._pending[rule, op] = NearMiss(rule, reason, place, matched)
+        if self.explains(rule):
+            self._pending[rule, op] = NearMiss(rule, reason, place, matched)
 
-    def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
-        self.fired[rule] += 1
-        self._misses.pop((rule, op), None)
+    def firing(self, firing: Firing) -> None:
+        self.fired[firing.rule] += 1
+        for op in firing.roots:
+            self._misses.pop((firing.rule, op), None)
 
     def after_pass(self, name: str, module: object) -> None:
         # An op that did not outlast the pass was one step of a rewrite, not where it stopped.
@@ -47,18 +49,21 @@ class Explainer(Observer):
         found = [miss for miss in self._misses.values() if miss.rule == rule]
         return sorted(found, key=lambda miss: -miss.matched)
 
-    def __str__(self) -> str:
-        return "\n".join(line for rule in self.rules for line in self._lines(rule))
+    def grouped(self) -> dict[str, list[list[NearMiss]]]:
+        """By rule, the nearest first. Repeated layers miss alike, and so make one group."""
+        alike: dict[str, dict[tuple[str, int, str], list[NearMiss]]] = {}
+        for miss in sorted(self._misses.values(), key=lambda miss: -miss.matched):
+            key = miss.place.file, miss.place.line, miss.reason.partition(" (")[0]
+            alike.setdefault(miss.rule, {}).setdefault(key, []).append(miss)
+        return {rule: list(groups.values()) for rule, groups in alike.items()}
 
-    def _lines(self, rule: str) -> Iterator[str]:
-        misses = self.near_misses(rule)
-        yield f"{rule}: fired {self.fired[rule]} time(s), {len(misses)} near miss(es)"
-        # Repeated layers miss alike on the same source line, so each is told once.
-        alike: dict[tuple[str, int, str], list[NearMiss]] = {}
-        for miss in misses:
-            cause = miss.reason.partition(" (")[0]
-            alike.setdefault((miss.place.file, miss.place.line, cause), []).append(miss)
-        groups = list(alike.values())
+    def __str__(self) -> str:
+        grouped = self.grouped()
+        rules = grouped if self.rules is None else self.rules
+        return "\n".join(line for r in rules for line in self._lines(r, grouped.get(r, [])))
+
+    def _lines(self, rule: str, groups: list[list[NearMiss]]) -> Iterator[str]:
+        yield f"{rule}: fired {self.fired[rule]} time(s), {sum(map(len, groups))} near miss(es)"
         for first, *others in groups[:_SHOWN]:
             again = f" (and {len(others)} more like it)" if others else ""
             yield f"  {first.place}: {first.reason}{again}"

@@ -1,4 +1,4 @@
-"""What MLIR users reach for: IR between passes, timing, rule statistics and a reproducer."""
+"""What MLIR users reach for: the pipeline, IR between passes, timing, statistics, a reproducer."""
 
 import shlex
 import time
@@ -10,11 +10,42 @@ from typing import TextIO
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.function import all_ops
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.errors import CompileError, InvalidOp
+from fxdsl.dialects.function import all_ops, verify
 from fxdsl.dialects.text.printer import print_module
 from fxdsl.dialects.text.storage import save_module
-from fxdsl.lowering.observers import Observer, pass_name
+from fxdsl.lowering.observers import Firing, Observer, pass_name
+from fxdsl.lowering.passes import Pass, walk
+
+
+class PipelinePrinter(Observer):
+    """Lists the passes by the names that `before=` and `after=` take."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream, self._printed = stream, set[str]()
+
+    def planned(self, passes: Sequence[Pass]) -> None:
+        steps, runs, lines = list(walk(passes)), Counter[str](), []
+        totals = Counter(step.name for step, _ in steps)
+        for step, depth in steps:
+            runs[step.name] += 1
+            name = str(step) + f"#{runs[step.name]}" * (totals[step.name] > 1)
+            summary = " ".join(step.doc.partition("\n\n")[0].split())
+            lines.append(f"{'  ' * depth + name:<34} {summary}".rstrip())
+        if (text := "\n".join(lines)) not in self._printed:
+            self._printed.add(text)
+            print(text, file=self.stream)
+
+
+class EachPassVerifier(Observer):
+    """Verifies the IR after each pass, so that a fault is blamed on the pass that made it."""
+
+    def after_pass(self, name: str, module: ModuleOp) -> None:
+        try:
+            verify(module)
+        except InvalidOp as error:
+            message = f"pass {name} left invalid IR: {error.message}"
+            raise CompileError(message, error.location) from error
 
 
 class IRPrinter(Observer):
@@ -33,14 +64,22 @@ class IRPrinter(Observer):
         self.stream, self.before, self.only_changed = stream, before, only_changed
         self.after = after or (["all"] if only_changed else [])
         self._texts: list[str] = []
+        self._running: list[tuple[str, ModuleOp]] = []
+
+    def print_failed(self) -> None:
+        if self._running:
+            name, module = self._running[-1]
+            self.stream.write(f"// ----- IR after {name} failed\n{print_module(module)}")
 
     def before_pass(self, name: str, module: ModuleOp) -> None:
+        self._running.append((name, module))
         if _is_among(name, self.before):
             self.stream.write(f"// ----- IR before {name}\n{print_module(module)}")
         if _is_among(name, self.after):
             self._texts.append(print_module(module) if self.only_changed else "")
 
     def after_pass(self, name: str, module: ModuleOp) -> None:
+        self._running.pop()
         if _is_among(name, self.after) and (text := print_module(module)) != self._texts.pop():
             self.stream.write(f"// ----- IR after {name}\n{text}")
 
@@ -78,9 +117,9 @@ class Statistics(Observer):
         record, _, start = self._running.pop()
         record.seconds, record.ops_after = time.perf_counter() - start, _op_counts(module)
 
-    def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
+    def firing(self, firing: Firing) -> None:
         if self._running:
-            self._running[-1][0].rules[rule] += 1
+            self._running[-1][0].rules[firing.rule] += 1
 
     def timing_table(self) -> str:
         total = sum(record.seconds for record in self.passes if record.depth == 0)

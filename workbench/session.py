@@ -13,7 +13,14 @@ from fxdsl.dialects.types import Array
 from fxdsl.lowering.observers import Observer, observing
 from fxdsl.proof.verifier import NumericVerifier
 from fxdsl.workbench.explain import Explainer
-from fxdsl.workbench.logs import IRPrinter, Reproducer, Statistics
+from fxdsl.workbench.logs import (
+    EachPassVerifier,
+    IRPrinter,
+    PipelinePrinter,
+    Reproducer,
+    Statistics,
+)
+from fxdsl.workbench.trace import Tracer
 
 if TYPE_CHECKING:
     from fxdsl.workbench.report.page import Recorder
@@ -28,10 +35,14 @@ class Workbench:
     verify_numerics: bool = False
     inputs: Sequence[Array] | None = None
     seed: int = 0
+    verify_each: bool = False
     explain: Collection[str] = ()
+    trace: Collection[str] = ()
+    print_pipeline: bool = False
     print_before: Collection[str] = ()
     print_after: Collection[str] = ()
     print_changed: bool = False
+    print_after_failure: bool = False
     timing: bool = False
     statistics: bool = False
     report: PathLike | None = None
@@ -42,15 +53,21 @@ class Workbench:
         self._observers: list[Observer] = []
         self._stream = self.stream or sys.stderr
         self._verifier = self._add(NumericVerifier(self.inputs, self.seed), self.verify_numerics)
-        self._explainer = self._add(Explainer(_names(self.explain)), self.explain)
+        explained = [*_names(self.explain), *_names(self.trace)]
+        self._explainer = self._add(Explainer(explained), explained)
+        self._add(Tracer(self._stream, _names(self.trace)), self.trace)
+        self._add(PipelinePrinter(self._stream), self.print_pipeline)
         printed = _names(self.print_before), _names(self.print_after), self.print_changed
-        self._add(IRPrinter(self._stream, *printed), any(printed))
+        is_printing = any(printed) or self.print_after_failure
+        self._printer = self._add(IRPrinter(self._stream, *printed), is_printing)
         self._recorder: Recorder | None = None
         if self.report is not None:
             from fxdsl.workbench.report import page
 
             self._recorder = self._add(page.Recorder(), True)
         self._reproducer = self._add(Reproducer(), self.reproducer)
+        # After a pass, observers are told last to first, and the others need valid IR.
+        self._add(EachPassVerifier(), self.verify_each)
         self._statistics = self._add(Statistics(), self.timing or self.statistics or self.report)
         self._scope = ExitStack()
         self._scope.enter_context(observing(*self._observers))
@@ -60,8 +77,10 @@ class Workbench:
         self._scope.close()
         if error is not None and not isinstance(error, Exception):
             return
+        if error is not None and self.print_after_failure:
+            self._printer.print_failed()
         tables = (
-            self.explain and str(self._explainer),
+            (self.explain or self.trace) and str(self._explainer),
             self.statistics and self._statistics.rule_table(),
             self.timing and self._statistics.timing_table(),
             self.verify_numerics and error is None and self._verifier.summary(),

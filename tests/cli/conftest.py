@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from fxdsl.cli import main, opt
-from fxdsl.driver import registry
+from fxdsl.driver import plugins
 
 
 class Outcome(NamedTuple):
@@ -38,8 +38,8 @@ def run(capfd, monkeypatch, tmp_path):
     def run(line, *more, stdin=""):
         program, *words = line.split()
         with monkeypatch.context() as patch:
-            patch.setattr(registry, "_user_passes", {})
-            patch.setattr(registry, "_user_targets", {})
+            patch.setattr(plugins, "PASSES", {})
+            patch.setattr(plugins, "TARGETS", {})
             patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
             status = {"fxdsl": main, "fxdsl-opt": opt}[program].main([*words, *map(str, more)])
         return Outcome(status, *capfd.readouterr())

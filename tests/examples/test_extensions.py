@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fxdsl.driver import plugins, registry
+from fxdsl.driver import plugins
 from fxdsl.workbench.testing import check_rule
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -26,7 +26,7 @@ def succeeds(*command, **settings):
 
 
 def test_the_fusion_keeps_numbers(monkeypatch):
-    monkeypatch.setattr(registry, "_user_passes", {})
+    monkeypatch.setattr(plugins, "PASSES", {})
     [fusion] = plugins.load(EXAMPLES / "my_rules.py")
     check_rule(fusion, examples=30)
 

@@ -3,7 +3,7 @@ import pytest
 import fxdsl
 from fxdsl.dialects import nn
 from fxdsl.dialects.text.printer import print_module
-from fxdsl.driver.registry import all_rules
+from fxdsl.driver.catalog import all_rules
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.rules import captures, require, rule
 from fxdsl.workbench.explain import Explainer

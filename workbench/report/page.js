@@ -7,7 +7,8 @@ const data = await new Response(inflated).json();
 
 const MARKS = { "+": "added", "-": "removed", "@": "gap", " ": "" };
 const LINES_PER_BLOCK = 200;
-const state = { step: 1, tab: $("[data-tab=errors]") ? "errors" : "diff", view: 0 };
+const MOST_FIRINGS = 200;
+const state = { step: 1, tab: $("[data-tab=errors]") ? "errors" : "diff", view: 0, rule: null };
 const stage = () => data.stages[data.steps[state.step].stage];
 
 function element(tag, properties, ...children) {
@@ -32,24 +33,40 @@ function onPress(node, action) {
 const code = (line) => element("code", { innerHTML: data.lines[line][0] });
 const place = (line) => data.places[data.lines[line][1]];
 
+const wanted = (node) => node.textContent.toLowerCase().includes($("#filter").value.toLowerCase());
+const shortly = ([file, number, module]) =>
+  [file && `${file.split(/[\\/]/).pop()}:${number}`, module].join(" ");
+
+function showRule(rule, firing = null) {
+  $("#filter").value = "";
+  show({ tab: "rules", rule, firing });
+}
+
 function showSource(line) {
   const [file, number, module, text] = place(line);
   const where = [module, file && `${file}:${number}`].filter(Boolean).join("  ·  ");
-  $("#detail").replaceChildren(code(line), element("span", {}, where), element("code", {}, text));
+  const links = data.lines[line][2].map((firing) => {
+    const [rule] = data.firings[firing];
+    return element("button", { onclick: () => showRule(rule, firing) }, rule);
+  });
+  const made = links.length ? ["Made by", ...links] : [];
+  $("#detail").replaceChildren(
+    code(line),
+    element("span", {}, where),
+    element("code", {}, text),
+    element("span", { id: "origins" }, ...made),
+  );
 }
 
 function row([mark, line]) {
-  const [file, number, module] = place(line);
   const text = code(line);
   text.dataset.mark = mark;
-  const where = [file && `${file.split(/[\\/]/).pop()}:${number}`, module].join(" ");
   const properties = { className: `line ${MARKS[mark]}`, onclick: () => showSource(line) };
-  return element("div", properties, text, element("small", {}, where));
+  return element("div", properties, text, element("small", {}, shortly(place(line))));
 }
 
 function listing(marked, whenEmpty) {
-  const wanted = $("#filter").value.toLowerCase();
-  const rows = marked.map(row).filter((node) => node.textContent.toLowerCase().includes(wanted));
+  const rows = marked.map(row).filter(wanted);
   if (!rows.length) return [element("p", {}, marked.length ? "No line matches." : whenEmpty)];
   // The browser lays out only the blocks that are in sight.
   const blocks = [];
@@ -97,10 +114,59 @@ function graph() {
   return [drawing];
 }
 
+// In a rule's description, backticks mark code.
+const prose = (text) => text.split("`").map((part, i) => (i % 2 ? element("code", {}, part) : part));
+const cells = (tag, ...contents) => contents.map((c) => element(tag, {}, ...[c].flat()));
+
+function ruleTable() {
+  const rows = data.rules.map(({ name, fired, missed, doc }) => {
+    const node = element("tr", { tabIndex: 0 }, ...cells("td", name, fired, missed, prose(doc)));
+    node.dataset.rule = name;
+    onPress(node, () => showRule(name));
+    return node;
+  });
+  const head = element("tr", {}, ...cells("th", "Rule", "Fired", "Near misses", "What it does"));
+  return [element("table", { id: "rules" }, head, ...rows.filter(wanted))];
+}
+
+function firingCard([, step, source, diff]) {
+  const where = data.places[source];
+  const title = element("b", {}, shortly(where));
+  const head = [title, element("code", {}, where[3]), element("small", {}, data.passes[step])];
+  return element("div", { className: "firing" }, element("header", {}, ...head), ...diff.map(row));
+}
+
+function missRow([reason, source, count]) {
+  const where = shortly(data.places[source]) + (count > 1 ? ` (and ${count - 1} more like it)` : "");
+  return element("div", { className: "miss" }, reason, element("small", {}, where));
+}
+
+function ruleView() {
+  const { name, doc, fired, missed, misses } = data.rules.find((rule) => rule.name === state.rule);
+  const back = element("button", { onclick: () => showRule(null) }, "all rules");
+  $("#trail").replaceChildren(back, element("button", { onclick: () => showRule(name) }, name));
+  const cards = [];
+  for (const [number, firing] of data.firings.entries()) {
+    if (firing[0] !== name || (state.firing ?? number) !== number) continue;
+    const card = firingCard(firing);
+    if (wanted(card) && cards.push(card) === MOST_FIRINGS) break;
+  }
+  const shown = cards.length < fired ? `, of which ${cards.length} shown` : "";
+  return [
+    element("h2", { id: "rule" }, name),
+    element("p", {}, ...prose(doc)),
+    element("h2", {}, `${missed} near miss(es)`),
+    element("div", { id: "misses" }, ...misses.map(missRow).filter(wanted)),
+    element("h2", {}, `Fired ${fired} time(s)${shown}`),
+    ...cards,
+  ];
+}
+
 const TABS = {
   diff: () => listing(data.steps[state.step].diff, "Nothing changed in this step."),
   ir: () => listing(stage().lines.map((line) => [" ", line]), "The module is empty."),
   graph,
+  rules: () => (state.rule === null ? ruleTable() : ruleView()),
   errors: () => [],
 };
 
@@ -109,9 +175,11 @@ function show(changes) {
   all("#pipeline tbody tr").forEach((node, i) => node.classList.toggle("chosen", i === state.step));
   all(".facts").forEach((node, index) => (node.hidden = index !== state.step));
   all("[data-tab]").forEach((tab) => tab.classList.toggle("chosen", tab.dataset.tab === state.tab));
+  const open = state.tab === "rules" ? state.rule : null;
+  all("aside [data-rule]").forEach((n) => n.classList.toggle("chosen", n.dataset.rule === open));
   $("#errors").hidden = state.tab !== "errors";
   $("#content").hidden = state.tab === "errors";
-  $("#filter").hidden = !["diff", "ir"].includes(state.tab);
+  $("#filter").hidden = !["diff", "ir", "rules"].includes(state.tab);
   $("#trail").replaceChildren();
   $("#content").replaceChildren(...TABS[state.tab]());
   $("#content").scrollTo(0, 0);
@@ -122,11 +190,12 @@ function chooseStep(step) {
   const path = stage().views[state.view]?.path;
   const views = data.stages[data.steps[step].stage].views;
   const view = Math.max(views.findIndex((other) => other.path === path), 0);
-  const lacksDiff = state.tab === "errors" || (state.tab === "diff" && step === 0);
-  show({ step, view, tab: lacksDiff ? "ir" : state.tab });
+  const tab = ["errors", "rules"].includes(state.tab) ? "diff" : state.tab;
+  show({ step, view, tab: tab === "diff" && step === 0 ? "ir" : tab });
 }
 
 all("#pipeline tbody tr").forEach((node, step) => onPress(node, () => chooseStep(step)));
-all("[data-tab]").forEach((node) => (node.onclick = () => show({ tab: node.dataset.tab })));
+all("aside [data-rule]").forEach((node) => onPress(node, () => showRule(node.dataset.rule)));
+all("[data-tab]").forEach((tab) => (tab.onclick = () => show({ tab: tab.dataset.tab, rule: null })));
 $("#filter").oninput = () => show({});
 show({});

@@ -1,0 +1,128 @@
+"""The passes that belong to no target, and the order in which a compile runs them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn
+from fxdsl.dialects.errors import unknown_name
+from fxdsl.dialects.function import methods
+from fxdsl.dialects.ir import KINDS
+from fxdsl.driver.registry import find_target
+from fxdsl.lowering.canonicalize import CANONICAL, PARTS
+from fxdsl.lowering.conversion import decompose_for
+from fxdsl.lowering.decompose import DECOMPOSITIONS
+from fxdsl.lowering.decompose.composites import COMPOSITES
+from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
+from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.passes import Pass, define_pass
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.simplify.layout import LAYOUT
+from fxdsl.proof.inputs import Samples
+from fxdsl.quantization.calibration import Quantizer
+from fxdsl.quantization.passes import FUSE_QUANTIZATION
+from fxdsl.targets.base import Target
+
+CANONICALIZE = Pass.of_rules(CANONICAL)
+
+
+@define_pass("cse")
+def cse(module: ModuleOp) -> None:
+    """Merges equal ops and removes unused ones."""
+    apply_rules(module, RuleSet("cse"))
+
+
+@define_pass("dce")
+def dce(module: ModuleOp) -> None:
+    """Removes unused ops."""
+    apply_rules(module, RuleSet("dce"), merge=False)
+
+
+@define_pass("decompose", DECOMPOSITIONS)
+def decompose(module: ModuleOp, target: str | Target = "", ops: str = "") -> None:
+    """Decomposes what `target` lacks, or the `ops` that are listed, or else every composite."""
+    if target:
+        decompose_for(module, find_target(target).rules)
+        return
+    names = ["nn." + name.removeprefix("nn.") for name in ops.split(",") if name]
+    known = [kind.name for kind in DECOMPOSITIONS.by_kind]
+    for name in set(names).difference(known):
+        raise unknown_name("op to decompose", name, known)
+    kinds = {KINDS[name] for name in names}
+    rules = COMPOSITES + DECOMPOSITIONS if kinds else COMPOSITES
+    # A mean has a decomposition, for targets without one, but it reads as a primitive.
+    wanted = kinds or COMPOSITES.by_kind.keys() - {nn.mean}
+    apply_rules(module, rules, where=lambda op: op.kind in wanted)
+
+
+@define_pass("quantize")
+def QUANTIZE(
+    module: ModuleOp, calibration: str, scheme: str = "int8", target: str = "", precision: str = ""
+) -> None:
+    """Quantizes with ranges from an .npz file. `precision` lists PATTERN=SCHEME, with commas."""
+    from fxdsl.driver.calling_convention import Convention  # these two import torch
+    from fxdsl.driver.samples import calibration_samples
+
+    conventions = {function.name: Convention.of(function, None) for function in methods(module)}
+    items = (item.partition("=") for item in precision.split(",") if item)
+    pinned = {pattern: name for pattern, _, name in items}
+    device = find_target(target) if target else None
+    samples = calibration_samples(calibration, conventions)
+    for step in Quantizer(scheme, samples, device, pinned).passes():
+        step(module)
+
+
+class Stages(NamedTuple):
+    """A compile's pipeline, cut where alternatives are chosen."""
+
+    legalization: list[Pass]
+    """To `nn` ops that the target has."""
+    lowering: list[Pass]
+    """From those to the target's dialect."""
+
+
+def default_stages(
+    target: Target,
+    quantization: Sequence[Pass] = (),
+    samples: Samples | None = None,
+    after_canonicalize: Sequence[Pass] = (),
+) -> Stages:
+    layout = Pass.of_rules(LAYOUT)
+    legalization = [
+        CANONICALIZE,
+        *after_canonicalize,
+        layout,
+        *((*target.before_quantization(), *quantization) if quantization else (FUSE_QUANTIZATION,)),
+        *(target.fit_to_samples(samples) if samples else ()),
+        NARROW_INTEGERS,
+        decompose.with_options(target=target),
+        layout,
+    ]
+    return Stages(legalization, list(target.lowering_passes()))
+
+
+def _whole_pipeline(module: None, target: str) -> list[Pass]:
+    return [step for stage in default_stages(find_target(target)) for step in stage]
+
+
+lower_for = Pass(
+    "lower-for",
+    _whole_pipeline,
+    "Runs the whole pipeline of a compile for `target`.",
+    is_sequence=True,
+)
+
+
+def core_passes() -> list[Pass]:
+    rule_passes = [CANONICALIZE, *map(Pass.of_rules, (*PARTS, LAYOUT))]
+    return [
+        *rule_passes,
+        cse,
+        dce,
+        decompose,
+        QUANTIZE,
+        FUSE_QUANTIZATION,
+        NARROW_INTEGERS,
+        lower_for,
+    ]
