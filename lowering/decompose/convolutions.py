@@ -7,7 +7,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import resized
 from fxdsl.dialects.types import Shape
 from fxdsl.lowering.decompose.pieces import around, like, padded, part, reshaped
-from fxdsl.lowering.decompose.windows import reach_of, taps, without_axis
+from fxdsl.lowering.decompose.windows import span_of, taps, without_axis
 from fxdsl.lowering.rules import RuleSet, require
 
 CONVOLUTIONS = RuleSet("simplify-convolutions")
@@ -93,8 +93,8 @@ def _with_gaps(x: Value, axis: int, stride: int) -> Value:
 def conv_transpose_to_conv(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """The reversed kernel, over the input with zeros between its elements."""
     strides, before, after = (op.attrs[name] for name in ("strides", "before", "after"))
-    for axis, (stride, reach, low, high) in enumerate(zip(strides, reach_of(op), before, after), 1):
-        x = padded(_with_gaps(x, axis, stride), axis, reach - 1 - low, reach - stride - high)
+    for axis, (stride, span, low, high) in enumerate(zip(strides, span_of(op), before, after), 1):
+        x = padded(_with_gaps(x, axis, stride), axis, span - 1 - low, span - stride - high)
         weight = nn.reverse(weight, axis=axis)
     ones, none = [1] * len(strides), [0] * len(strides)
     attrs = {**op.attrs, "strides": ones, "before": none, "after": none}

@@ -11,7 +11,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Array, Shape
 from fxdsl.lowering.decompose.composites import in_float32
 from fxdsl.lowering.decompose.pieces import extremes, like, require_one_scale, reshaped
-from fxdsl.lowering.decompose.windows import STILL, reach_of, taps, window_of
+from fxdsl.lowering.decompose.windows import STILL, span_of, taps, window_of
 from fxdsl.lowering.rules import RuleSet, require
 
 POOLS = RuleSet("simplify-pools")
@@ -71,9 +71,9 @@ def _along(values: Array, axis: int, rank: int) -> Array:
 @in_float32
 def avg_pool_to_sum(x: Value, strides: Shape, before: Shape, op: TensorOp) -> Value:
     """The sum of shifted slices, over the number of them that are not padding."""
-    for axis, (stride, low, reach) in enumerate(zip(strides, before, reach_of(op)), 1):
+    for axis, (stride, low, span) in enumerate(zip(strides, before, span_of(op)), 1):
         starts = np.arange(op.output.shape[axis]) * stride - low
-        counts = np.minimum(starts + reach, x.shape[axis]) - np.maximum(starts, 0)
+        counts = np.minimum(starts + span, x.shape[axis]) - np.maximum(starts, 0)
         x = reduce(nn.add, taps(op, x, axis, 0)) / _along(counts.clip(0), axis, x.rank)
     return x
 

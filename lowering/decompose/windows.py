@@ -30,8 +30,12 @@ def kernel_of(op: TensorOp) -> Shape:
     return op.attrs.get("kernel") or op.inputs[1].shape[1:-1]
 
 
-def reach_of(op: TensorOp) -> Shape:
+def span_of(op: TensorOp) -> Shape:
+    """The receptive field of one window, along each spatial axis."""
     return nn.reach(kernel := kernel_of(op), op.attrs.get("dilations", (1,) * len(kernel)))
+
+
+reach_of = span_of
 
 
 def without_axis(op: TensorOp, axis: int) -> dict[str, Any]:
@@ -43,7 +47,7 @@ def taps(op: TensorOp, x: Value, axis: int, fill: float) -> list[Value]:
     """For each position of the kernel along one axis, what lies under it in every window."""
     window = {**STILL, **{name: sizes[axis - 1] for name, sizes in window_of(op).items()}}
     x = padded(x, axis, window["before"], window["after"], fill)
-    starts = range(0, reach_of(op)[axis - 1], window["dilations"])
+    starts = range(0, span_of(op)[axis - 1], window["dilations"])
     return [part(x, axis, start, op.output.shape[axis], window["strides"]) for start in starts]
 
 
@@ -63,8 +67,8 @@ def window_1d_to_2d(x: Value, weight: Value | None, bias: Value | None, op: Tens
 @WINDOWS.rule(nn.conv, nn.max_pool, nn.avg_pool, quantized=True)
 def trim_unread_end(x: Value, strides: Shape, before: Shape, after: Shape, op: TensorOp) -> Value:
     """Drops the padding and the elements past the last window, so that the strides divide."""
-    axes = zip(op.output.shape[1:-1], strides, reach_of(op), before)
-    ends = [(count - 1) * stride + reach - low for count, stride, reach, low in axes]
+    axes = zip(op.output.shape[1:-1], strides, span_of(op), before)
+    ends = [(count - 1) * stride + span - low for count, stride, span, low in axes]
     needed = tuple(end - size for end, size in zip(ends, x.shape[1:-1]))
     require(needed != after, "the last window ends where the padding does")
     require(min(ends) > 0, "the windows read only padding")

@@ -79,14 +79,21 @@ def fold_scale(
 _padded = named("padded", shared(nn.pad(x, value=0.0)))
 
 
-@FUSION.rule(nn.conv(either(_padded, shared(nn.transpose(_padded, perm=perm))), weight, bias))
+@FUSION.rule(
+    nn.conv(either(_padded, shared(nn.transpose(_padded, perm=perm))), weight, bias), quantized=True
+)
 def fold_padding(
     padded: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, op: TensorOp
 ) -> Value:
-    """Zeros around the spatial axes become the convolution's own padding."""
+    """`conv(pad(x))` with zeros around the spatial axes becomes `conv(x)` with more padding."""
+    scheme = op.inputs[0].quant
+    require(x.quant == padded.quant == scheme, "the padding changes the scale")
+    if scheme:
+        holds_zero = scheme.per_tensor and scheme.lowest <= scheme.zero_point <= scheme.highest
+        require(holds_zero, "zero has no exact integer")
     padding = {}
     for side in ("before", "after"):
         batch, *space, channels = (padded.attrs[side][axis] for axis in perm or range(x.rank))
         require(batch == channels == 0, "the batch or the channels are padded")
         padding[side] = [outer + inner for outer, inner in zip(space, op.attrs[side])]
-    return rebuild(op, in_layout(x, perm), weight, bias, **padding)
+    return rebuild(op, in_layout(x, perm), weight, bias, quant=op.output.quant, **padding)

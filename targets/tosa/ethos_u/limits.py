@@ -1,30 +1,28 @@
 """What each NPU lacks. Vela has no fallback, and its own errors name no line of the model."""
 
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects import nn
+from fxdsl.dialects import nn, quant
 from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.ir import TensorOp
-from fxdsl.dialects.types import BOOL, FLOATS, I8, I32, Quantization
+from fxdsl.dialects.types import FLOATS, I8, I32, U16, Quantization, tensor
+from fxdsl.lowering.disabling import disabled_names
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import require
+from fxdsl.lowering.signatures import retype_input
 from fxdsl.lowering.simplify.fusion import is_fixed
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.npus import Npu
+from fxdsl.targets.tosa.ethos_u.u55.constraints import missing_feature
+from fxdsl.targets.tosa.ethos_u.u55.rules import require_form
+from fxdsl.targets.tosa.ethos_u.u55.tables import table_by_bytes
+from fxdsl.targets.tosa.integer.values import quantization_of
 
 _CPU = "leave them to the CPU with fallback=True (--fallback)"
-
-_ONLY_ON_U85 = {
-    **dict.fromkeys((tosa.equal, tosa.greater, tosa.greater_equal), "comparisons"),
-    **dict.fromkeys((tosa.gather, tosa.scatter), "indexing by a tensor"),
-    **dict.fromkeys((tosa.bitwise_and, tosa.bitwise_or, tosa.bitwise_xor), "bitwise ops"),
-    tosa.bitwise_not: "bitwise ops",
-    tosa.logical_right_shift: "logical right shifts",
-    tosa.intdiv: "integer division",
-}
 
 
 def has_form(npu: Npu, op: TensorOp) -> bool:
@@ -36,20 +34,9 @@ def has_form(npu: Npu, op: TensorOp) -> bool:
         require(is_flat or has_volumes, "only the U85 has it in 3-D, and only in 8 bits")
         may_vary = npu.is_u85 and op.kind is not nn.conv_transpose
         require(may_vary or all(map(is_fixed, parameters)), "its weight or bias varies")
-    if npu.is_u85:
-        return True
-    if op.kind is nn.conv_transpose:
-        is_plain = op.attrs["strides"] in ((1, 1), (2, 2)) and op.inputs[0].type.storage == I8
-        require(is_plain, "its strides are not 1 or 2, or it has 16 bits")
-    elif op.kind is nn.resize:
-        factors = {new / old for old, new in zip(op.inputs[0].shape[1:], op.attrs["space"])}
-        is_simple = op.attrs["mode"] == "nearest" and factors in ({2}, {4}, {8})
-        require(is_simple and op.output.shape[0] == 1, "it is not of one image by 2, 4 or 8")
-    elif op.kind is nn.reverse:
-        is_spatial = op.output.rank - op.attrs["axis"] in (2, 3)
-        require(is_spatial and op.output.type.storage != I32, "it is not along rows or columns")
-    elif op.kind is nn.gather:
-        require(not op.inputs[1].constant, f"Ethos-{npu.family} has no indexing")
+    require(op.kind not in (nn.cond, nn.while_loop), "Ethos-U has no branches or loops")
+    if op.inputs and not npu.is_u85:
+        require_form(op)
     return True
 
 
@@ -63,62 +50,71 @@ def _float_reason(op: TensorOp) -> str | None:
     return None
 
 
-def _missing_feature(op: TensorOp) -> str | None:
-    """What `op` needs that only the Ethos-U85 has."""
-    if op.kind in _ONLY_ON_U85:
-        return _ONLY_ON_U85[op.kind]
-    if any(value.dtype == BOOL for value in (*op.inputs, *op.outputs)):
-        return "boolean tensors"
-    if op.kind is tosa.matmul and op.inputs[0].type.storage != I8:
-        return "16-bit matrix products"
-    if op.kind is tosa.logical_left_shift and op.output.dtype != I32:
-        return "shifts of narrow integers"
-    if op.kind is tosa.argmax:
-        shape = op.inputs[0].shape
-        if op.attrs["axis"] != len(shape) - 1 or shape[-1] > 127:
-            return "argmax, other than over a last axis of up to 127"
-    return None
-
-
 def _has_effect(function: Function) -> bool:
     return any(op.kind.has_effect for op in function.ops)
 
 
-def _check(name: str, npu: Npu, reason_for: Callable[[TensorOp], str | None], advice: str) -> Pass:
-    def check(module: ModuleOp) -> None:
+def integer_check(npu: Npu) -> Pass:
+    @define_pass("check-integers")
+    def check_integers(module: ModuleOp) -> None:
+        """Refuses the ops that are left in float, while they are still the model's own."""
         ops = (op for op in all_ops(module) if not op.kind.is_constant)
-        refusals = [Refusal(op.signature, why, op.source) for op in ops if (why := reason_for(op))]
+        refusals = [Refusal(op.signature, r, op.source) for op in ops if (r := _float_reason(op))]
         for function in methods(module):
             if not any(value.size for value in function.outputs) and not _has_effect(function):
                 refusals.append(Refusal(f"@{function.name}", "it gives no numbers", Location()))
         if refusals:
+            advice = f"Quantize the model, as with quantize='int8' and calibration=, or {_CPU}."
             raise Unsupported(npu.name, refusals, advice)
 
-    return Pass(name, check, f"Refuses the ops that {npu.name} cannot run.")
+    return check_integers
 
 
-@define_pass("quantize-unused-inputs")
-def QUANTIZE_UNUSED_INPUTS(module: ModuleOp) -> None:
-    """Makes int8 of the float inputs that nothing reads, since the runtime takes no floats."""
-    for function in methods(module):
-        for value in function.inputs:
-            if value.type.storage in FLOATS and value.first_use is None:
-                value._type = value.type.with_quant(Quantization.of(I8, 1.0))
-        function.set_outputs(function.outputs)
-
-
-def integer_check(npu: Npu) -> Pass:
-    """For `nn`, so that the error names the ops as the model has them."""
-    advice = f"Quantize the model, as with quantize='int8' and calibration=, or {_CPU}."
-    return _check("check-integers", npu, _float_reason, advice)
-
-
-def operator_check(npu: Npu) -> Pass:
-    """For `tosa`."""
+def checked(lowering: Pass, npu: Npu) -> Pass:
+    """`lowering`, followed by a refusal of each `nn` op that became something the NPU lacks."""
 
     def reason_for(op: TensorOp) -> str | None:
-        feature = None if npu.is_u85 else _missing_feature(op)
-        return _float_reason(op) or (feature and f"Ethos-{npu.family} has no {feature}")
+        feature = None if npu.is_u85 else missing_feature(op)
+        if feature and op.kind is tosa.table and table_by_bytes.name in disabled_names.get():
+            return None
+        lack = feature and f"Ethos-{npu.family} has no {feature}, which its lowering needs"
+        return _float_reason(op) or lack
 
-    advice = f"Change these lines, choose an ethos-u85 target, or {_CPU}."
-    return _check("check-operators", npu, reason_for, advice)
+    def lower_and_check(module: ModuleOp) -> None:
+        by_weight = sorted(
+            all_ops(module), key=lambda op: op.kind.dialect == "nn" and _computes(op)
+        )
+        origins = {id(op.source): op for op in by_weight}
+        lowering(module)
+        refusals: dict[int, Refusal] = {}
+        for op in all_ops(module):
+            if not op.kind.is_constant and (reason := reason_for(op)):
+                signature = origins.get(id(op.source), op).signature
+                refusals.setdefault(id(op.source), Refusal(signature, reason, op.source))
+        if refusals:
+            advice = f"Change these lines, choose an ethos-u85 target, or {_CPU}."
+            raise Unsupported(npu.name, refusals.values(), advice)
+
+    return replace(lowering, function=lower_and_check)
+
+
+def _computes(op: TensorOp) -> bool:
+    return not (op.kind.is_constant or op.kind.is_view)
+
+
+@define_pass("legalize-inputs")
+def LEGALIZE_INPUTS(module: ModuleOp) -> None:
+    """Gives inputs the types that ExecuTorch's `EthosUBackend.cpp` takes: no uint16, and no floats.
+
+    A float that nothing reads becomes int8, a quantized uint16 int16, and a plain one int32.
+    """
+    for function in methods(module):
+        for value in function.inputs:
+            old = value.type
+            if old.storage in FLOATS and value.first_use is None:
+                retype_input(function, value, old.with_quant(Quantization.of(I8, 1.0)), lambda v: v)
+            elif old.storage == U16 and old.quant:
+                restore = partial(quant.quantize, quant=old.quant)
+                retype_input(function, value, old.with_quant(quantization_of(value)), restore)
+            elif old.storage == U16:
+                retype_input(function, value, tensor(old.shape, I32), partial(nn.cast, dtype=U16))

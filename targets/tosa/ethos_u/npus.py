@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from fxdsl.dialects.errors import unknown_name
 
+BRICK = 16
+"""The NPU stores and moves channels in groups of this many."""
+
 
 @dataclass(frozen=True)
 class Npu:

@@ -5,48 +5,27 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fxdsl.dialects import nn, quant
+from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import resized
-from fxdsl.dialects.types import Array, Quantization, Shape, tensor
+from fxdsl.dialects.types import Shape
 from fxdsl.lowering.decompose.composites import swap_last_axes
 from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
 from fxdsl.lowering.decompose.windows import COMMON_STRIDE, POINTWISE, without_axis
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 from fxdsl.quantization.weights import real_array
+from fxdsl.targets.tosa.ethos_u.layers import require_dense_layer, weight_like
+from fxdsl.targets.tosa.ethos_u.npus import BRICK
 
 WINDOWS = RuleSet("reshape-windows", "Rewrites the windows that Ethos-U runs slowly.")
 HEADS = RuleSet("reshape-heads", "Lets linear layers split and merge attention's heads.")
-
-BRICK = 16
-"""The NPU stores and moves channels in groups of this many."""
 
 _DEPTH = 64
 """The channels that an Ethos-U85 sums at a time in a 1x1 convolution."""
 
 _SWAP_HEADS = (0, 2, 1, 3)
 x, heads, weight, bias = captures("x heads weight bias")
-
-
-def _require_plain_weight(op: TensorOp) -> None:
-    x, weight, *bias = op.inputs
-    require(x.quant and op.output.quant, "it is not quantized")
-    require(all(v.constant for v in (weight, *bias)), "the weight or the bias varies")
-    q = weight.quant
-    require(q and q.axes in ((), (0,)) and not q.zero_point.any(), "the weight is not symmetric")
-    is_dense = op.attrs.get("groups", 1) == 1 and op.attrs.get("dilations", (1, 1)) == (1, 1)
-    require(is_dense, "it is not a dense 2-D convolution")
-
-
-def _weight(stored: Array, like: Value, outputs: slice = slice(None)) -> Value:
-    """Integers as a weight, with the scales that `like` has for these `outputs`."""
-    q = like.quant
-    assert q is not None
-    scale = np.broadcast_to(q.scale.ravel(), like.shape[:1])[outputs]
-    scale = scale.reshape(-1, *[1] * (stored.ndim - 1))
-    own = Quantization.of(q.storage, scale, 0, (q.lowest, q.highest))
-    return quant.storage_cast(nn.const(stored), out=tensor(stored.shape, like.dtype, own))
 
 
 def _in_channels(x: Value, axis: int, factor: int) -> Value:
@@ -70,7 +49,7 @@ def _space_to_depth(op: TensorOp, axis: int) -> Value:
     require(inside > 0, "the windows read only padding")
     image = _in_channels(padded(x, axis, 0, inside * stride - x.shape[axis]), axis, stride)
     kernel = padded(nn.const(weight.array), axis, lead, taps * stride - lead - weight.shape[axis])
-    folded = _weight(_in_channels(kernel, axis, stride).array, weight)
+    folded = weight_like(_in_channels(kernel, axis, stride).array, weight)
     changed = {"strides": 1, "before": outside, "after": covered - outside - inside}
     window = {name: resized(op.attrs[name], [axis - 1], size) for name, size in changed.items()}
     return like(op, image, folded, *bias, **window)
@@ -86,7 +65,7 @@ def fold_width_stride(
     x: Value, weight: Value, strides: Shape, before: Shape, op: TensorOp
 ) -> Value:
     """Along the width, space-to-depth moves no data."""
-    _require_plain_weight(op)
+    require_dense_layer(op)
     (_, height, width, channels), stride = weight.shape, strides[1]
     taps = math.ceil((-before[1] % stride + width) / stride)
     saves_steps = _steps(height * taps, channels * stride) < _steps(height * width, channels)
@@ -98,7 +77,7 @@ def fold_width_stride(
 @WINDOWS.rule(nn.conv, quantized=True)
 def fold_height_stride(x: Value, weight: Value, strides: Shape, op: TensorOp) -> Value:
     """Vela would compute each output on its own. Rows of patches become images of a batch."""
-    _require_plain_weight(op)
+    require_dense_layer(op)
     require(strides[0] > COMMON_STRIDE, "the NPU has this stride")
     if (weight.shape[1], op.attrs["before"][0], op.attrs["after"][0]) != (strides[0], 0, 0):
         return _space_to_depth(op, 1)
@@ -133,7 +112,7 @@ def oversized_pool_to_mean(x: Value, kernel: Shape, before: Shape, op: TensorOp)
 )
 def merge_heads_in_linear(heads: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
     """A linear layer on merged heads is a convolution whose kernel spans the heads."""
-    _require_plain_weight(op)
+    require_dense_layer(op)
     _, count, _, size = heads.shape
     require(weight.shape[1] == count * size and size % BRICK == 0, "its rows are not whole heads")
     # The NPU rounds the taps up to four. The transpose costs as much as 128 MACs an element.
@@ -156,14 +135,14 @@ def _projection_behind(heads: Value) -> Value | None:
 
 def _some_outputs(layer: Value, x: Value, parts: Iterable[slice]) -> list[Value]:
     """For each of `parts`, a linear layer on `x` that gives those outputs of `layer`."""
-    _require_plain_weight(layer.producer)
+    require_dense_layer(layer.producer)
     _, weight, *bias = layer.inputs
     stored, offsets = weight.array, [real_array(b).astype(b.dtype) for b in bias]
     return [
         like(
             layer.producer,
             x,
-            _weight(stored[own], weight, own),
+            weight_like(stored[own], weight, own),
             *(nn.const(b[own]) for b in offsets),
         )
         for own in parts

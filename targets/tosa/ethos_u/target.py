@@ -18,23 +18,31 @@ from fxdsl.targets.tosa.ethos_u.costs import describe_costs
 from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
 from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA
 from fxdsl.targets.tosa.ethos_u.limits import (
-    QUANTIZE_UNUSED_INPUTS,
+    LEGALIZE_INPUTS,
+    checked,
     has_form,
     integer_check,
-    operator_check,
 )
-from fxdsl.targets.tosa.ethos_u.lowering import FASTER
+from fxdsl.targets.tosa.ethos_u.movement import MOVEMENT
 from fxdsl.targets.tosa.ethos_u.npus import Npu, npu_named
 from fxdsl.targets.tosa.ethos_u.payload import write_payload
+from fxdsl.targets.tosa.ethos_u.pools import POOLS
+from fxdsl.targets.tosa.ethos_u.reductions import REDUCTIONS
 from fxdsl.targets.tosa.ethos_u.scheduling import schedule
 from fxdsl.targets.tosa.ethos_u.shaping import HEADS, WINDOWS
+from fxdsl.targets.tosa.ethos_u.strides import STRIDES
 from fxdsl.targets.tosa.ethos_u.system import EthosUOptions, System, system_for
+from fxdsl.targets.tosa.ethos_u.u55.rules import EMULATION
 from fxdsl.targets.tosa.methods import graphs
 from fxdsl.targets.tosa.rules import RULES
 from fxdsl.targets.tosa.target import TosaBinary, TosaTarget
 from fxdsl.targets.tosa.writer import write
 
-_RULES = RuleSet.of(RULES.name, FASTER, RULES)
+FASTER = RuleSet.of(
+    "lower-for-ethos-u",
+    *(MOVEMENT, POOLS, STRIDES, REDUCTIONS),
+    doc="Lowers the ops whose plain TOSA form is slow on Ethos-U.",
+)
 
 
 class EthosUBinary(TosaBinary):
@@ -72,13 +80,14 @@ class EthosUTarget(TosaTarget):
     def lowering_passes(self) -> Sequence[Pass]:
         *preparations, lowering = super().lowering_passes()
         shaping = (WINDOWS, HEADS) if self.npu.is_u85 else (WINDOWS,)
-        checked = [
-            QUANTIZE_UNUSED_INPUTS,
+        return [
+            *preparations,
+            *map(Pass.of_rules, shaping),
+            LEGALIZE_INPUTS,
             integer_check(self.npu),
-            lowering,
-            operator_check(self.npu),
+            checked(lowering, self.npu),
+            FUSE_FOR_VELA,
         ]
-        return [*preparations, *map(Pass.of_rules, shaping), *checked, FUSE_FOR_VELA]
 
     def emit(self, module: ModuleOp) -> Binary:
         """The report has the first method's costs as `vela`, and the others' as `vela_NAME`."""
@@ -94,11 +103,12 @@ class EthosUTarget(TosaTarget):
 
 def make_target(name: str) -> Target:
     npu = npu_named(name)
-    return EthosUTarget(name, _RULES.guarded(partial(has_form, npu)), npu)
+    rules = RuleSet.of(RULES.name, FASTER, *([] if npu.is_u85 else [EMULATION]), RULES)
+    return EthosUTarget(name, rules.guarded(partial(has_form, npu)), npu)
 
 
 PASSES = [
-    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER)),
-    QUANTIZE_UNUSED_INPUTS,
+    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION)),
+    LEGALIZE_INPUTS,
     FUSE_FOR_VELA,
 ]

@@ -6,7 +6,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import BOOL, I8, I16, I32, Array, DType
+from fxdsl.dialects.types import BOOL, I8, I16, I32, U8, Array, DType
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
@@ -15,11 +15,12 @@ from fxdsl.targets.tosa.integer.powers import inverse_root
 from fxdsl.targets.tosa.integer.tables import chain_to, exact_lookup, look_up
 from fxdsl.targets.tosa.integer.values import (
     as_image,
+    flip_sign,
+    magnitude_of,
     quantization_of,
-    reach_of,
     read,
     real_constant,
-    step_of,
+    scale_of,
     write,
 )
 
@@ -66,9 +67,9 @@ def integer_sum_or_extreme(a: Value, b: Value, op: TensorOp) -> Value:
         if not value.constant:
             return x if value is varying else _operand(value, op)
         # Beyond this, as in a mask, the result saturates.
-        limit = reach_of(varying) + reach_of(result)
+        limit = magnitude_of(varying) + magnitude_of(result)
         real = np.clip(real_constant(value), -limit, limit)
-        return _constant(real, x, step_of(result) / 2)
+        return _constant(real, x, scale_of(result) / 2)
 
     left, right = fixed.aligned(operand(a), operand(b))
     return _write_broadcast(left.holding(_ALIGNED[op.kind](left.data, right.data)), result)
@@ -79,8 +80,8 @@ def _times_constant(x: Value, factor: Array, op: TensorOp) -> Value:
     left = _operand(x, op)
     if factor.size == 1 and factor.item() > 0:
         return _write_broadcast(left.times(factor.item()), op.output)
-    rounding = max(step_of(op.output), left.scale * np.median(np.abs(factor)))
-    right = _constant(factor, left, rounding / left.reach)
+    rounding = max(scale_of(op.output), left.scale * np.median(np.abs(factor)))
+    right = _constant(factor, left, rounding / left.magnitude)
     return _write_broadcast(fixed.multiply(left, right), op.output)
 
 
@@ -113,8 +114,8 @@ def integer_div(a: Value, b: Value, op: TensorOp) -> Value:
     inverse = fixed.multiply(inverse_root(divisor.holding(tosa.abs(data)), 1, 1), Fixed(sign, 1))
     dividend = fixed.constant(real_constant(a), I16, data.rank) if a.constant else _operand(a, op)
     # The quotient gets four more bits than the result, as far as int32 has room.
-    wanted = step_of(op.output) / 16 / (dividend.scale * inverse.scale)
-    shift = int(np.clip(np.log2(wanted), dividend.steps.bit_length() - 2, 62))
+    wanted = scale_of(op.output) / 16 / (dividend.scale * inverse.scale)
+    shift = int(np.clip(np.log2(wanted), dividend.extent.bit_length() - 2, 62))
     return _write_broadcast(fixed.multiply(fixed.to_int32(dividend), inverse, shift), op.output)
 
 
@@ -152,8 +153,11 @@ def integer_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
 def integer_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
     """Between quantized values and plain integers or flags."""
     if not x.is_float:
-        wide = nn.cast(nn.reshape(x, shape=as_image(x.shape)), dtype=I8 if x.dtype == BOOL else I32)
-        return write(Fixed(wide, 1.0), op.output)
+        image = nn.reshape(x, shape=as_image(x.shape))
+        if x.dtype == U8:
+            return write(Fixed(flip_sign(image), 1.0, -128), op.output)
+        signed = {BOOL: I8, I8: I8, I16: I16}.get(x.dtype, I32)
+        return write(Fixed(nn.cast(image, dtype=signed), 1.0), op.output)
     if op.output.is_float:
         return write(_operand(x, op), op.output)
     if dtype == BOOL:

@@ -34,14 +34,14 @@ class Fixed:
         return self.data.dtype
 
     @property
-    def steps(self) -> int:
+    def extent(self) -> int:
         """How far the integers can lie from the zero point."""
         lowest, highest = finite_range(self.dtype)
         return int(max(highest - self.zero_point, self.zero_point - lowest))
 
     @property
-    def reach(self) -> float:
-        return self.steps * self.scale
+    def magnitude(self) -> float:
+        return self.extent * self.scale
 
     def holding(self, data: Value) -> Self:
         return replace(self, data=data)
@@ -103,9 +103,9 @@ def to_int32(x: Fixed) -> Fixed:
     return rescale(x, I32, x.scale)
 
 
-def narrowed(x: Fixed, reach: float) -> Fixed:
-    """`x` in the int16 that holds magnitudes up to `reach`."""
-    return rescale(x, I16, reach / MAX_I16)
+def narrowed(x: Fixed, magnitude: float) -> Fixed:
+    """`x` in the int16 that holds magnitudes up to `magnitude`."""
+    return rescale(x, I16, magnitude / MAX_I16)
 
 
 def same_width(a: Fixed, b: Fixed) -> tuple[Fixed, Fixed]:
@@ -144,7 +144,7 @@ def multiply(a: Fixed, b: Fixed, shift: int = 0) -> Fixed:
 def total(x: Fixed, axes: Shape) -> Fixed:
     """The sum over `axes`, in int32. An int32 operand must leave room for it."""
     count = math.prod(x.data.shape[axis] for axis in axes)
-    coarser = 1 if x.dtype == I32 else max(1, math.ceil(count * x.steps / 2**30))
+    coarser = 1 if x.dtype == I32 else max(1, math.ceil(count * x.extent / 2**30))
     sums = rescale(x, I32, x.scale * coarser)
     for axis in reversed(axes):
         sums = sums.holding(tosa.reduce_sum(sums.data, axis=axis))

@@ -15,7 +15,7 @@ from fxdsl.targets.tosa.integer.powers import inverse_root, spare_bits
 from fxdsl.targets.tosa.integer.values import (
     as_rows,
     is_narrow,
-    reach_of,
+    magnitude_of,
     read,
     real_constant,
     write,
@@ -29,13 +29,13 @@ _LEAST_RMS = 32
 
 def _centered(x: Fixed) -> Fixed:
     mean = fixed.total(x, (3,)).times(1 / x.data.shape[3])
-    return narrowed(fixed.subtract(x, fixed.rescale(mean, I16, x.scale)), 2 * x.reach)
+    return narrowed(fixed.subtract(x, fixed.rescale(mean, I16, x.scale)), 2 * x.magnitude)
 
 
 def _mean_square(x: Fixed, eps: float) -> Fixed:
     """Without epsilon, but in a scale that leaves room for it."""
     length, squares = x.data.shape[3], fixed.multiply(x, x)
-    shift = max(2, math.ceil(math.log2(length * (1 + eps / x.reach**2))))
+    shift = max(2, math.ceil(math.log2(length * (1 + eps / x.magnitude**2))))
     return fixed.total(fixed.rescale(squares, I32, squares.scale * 2**shift), (3,)).times(
         1 / length
     )
@@ -81,24 +81,26 @@ def _parameter(value: Value) -> Fixed:
     return read(value, shape)
 
 
-def _useful_reach(length: int, scale: Value | None, shift: Value | None, result: Value) -> float:
+def _useful_magnitude(
+    length: int, scale: Value | None, shift: Value | None, result: Value
+) -> float:
     """How large a normalized value can be before the result saturates."""
     faintest = 1 if scale is None else np.abs(real_constant(scale)).min() if scale.constant else 0
-    reach = _reach_before(shift, result)
-    return reach / faintest if faintest * math.sqrt(length) > reach else math.sqrt(length)
+    magnitude = _magnitude_before(shift, result)
+    return magnitude / faintest if faintest * math.sqrt(length) > magnitude else math.sqrt(length)
 
 
-def _reach_before(shift: Value | None, result: Value) -> float:
+def _magnitude_before(shift: Value | None, result: Value) -> float:
     if shift is None:
-        return reach_of(result)
-    most = float(np.abs(real_constant(shift)).max()) if shift.constant else reach_of(shift)
-    return reach_of(result) + most
+        return magnitude_of(result)
+    most = float(np.abs(real_constant(shift)).max()) if shift.constant else magnitude_of(shift)
+    return magnitude_of(result) + most
 
 
 def _affine(x: Fixed, scale: Value, shift: Value | None, result: Value) -> Value:
     x = fixed.multiply(x, _parameter(scale))
     if shift is not None:
-        x = fixed.add(narrowed(x, _reach_before(shift, result)), _parameter(shift))
+        x = fixed.add(narrowed(x, _magnitude_before(shift, result)), _parameter(shift))
     return write(x, result)
 
 
@@ -119,7 +121,7 @@ def integer_norm(
     unit = _normalized(x, shape, op)
     if scale is None:
         return write(unit, op.output)
-    unit = narrowed(unit, _useful_reach(shape[3], scale, shift, op.output))
+    unit = narrowed(unit, _useful_magnitude(shape[3], scale, shift, op.output))
     return _affine(unit, scale, shift, op.output)
 
 
@@ -133,7 +135,7 @@ def integer_group_norm(
     places, members = math.prod(x.shape[1:-1]), channels // groups
     rows = nn.transpose(nn.reshape(x, shape=(batch, places, groups, members)), perm=(0, 2, 1, 3))
     unit = _normalized(rows, (1, 1, batch * groups, places * members), op)
-    unit = narrowed(unit, _useful_reach(places * members, scale, shift, op.output))
+    unit = narrowed(unit, _useful_magnitude(places * members, scale, shift, op.output))
     unit = unit.holding(nn.transpose(unit.reshaped(rows.shape).data, perm=(0, 2, 1, 3)))
     unit = unit.reshaped(as_rows(x.shape))
     return write(unit, op.output) if scale is None else _affine(unit, scale, shift, op.output)

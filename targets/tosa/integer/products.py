@@ -5,7 +5,7 @@ import numpy as np
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import I8, I16, I32, I64, Quantization, Shape, tensor
+from fxdsl.dialects.types import I8, I16, I32, I64, Array, Quantization, Shape, tensor
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.quantization.weights import quantize_constant, real_array
 from fxdsl.targets.tosa import dialect as tosa
@@ -16,7 +16,7 @@ from fxdsl.targets.tosa.integer.values import (
     is_narrow,
     quantization_of,
     read,
-    step_of,
+    scale_of,
     write,
 )
 from fxdsl.targets.tosa.windows import batched, window_attrs
@@ -27,6 +27,14 @@ _BIAS_BITS = {I8: 31, I16: 39}
 """By the type of the input. TOSA has 48 bits for the second, but Ethos-U only 40."""
 
 POINTWISE = {"pad": (0,) * 4, "stride": (1, 1), "dilation": (1, 1)}
+
+
+def fixed_filter(kind: OpKind, image: Fixed, weight: Array, outputs: int) -> Fixed:
+    """The sums of a convolution by plain integers, without padding or strides."""
+    wide = I32 if image.dtype == I8 else I64
+    zero_points = tosa.single(image.zero_point, image.dtype), tosa.single(0)
+    operands = image.data, nn.const(weight), nn.const(np.zeros(outputs, wide)), *zero_points
+    return Fixed(kind(*operands, **POINTWISE, acc_type=wide), image.scale)
 
 
 def _weight_quantization(weight: Value) -> Quantization:
@@ -51,7 +59,7 @@ def _filter(
     x, weight, *bias = op.inputs
     require(x.quant, "the input is a float constant")
     q, dtype = _weight_quantization(weight), quantization_of(x).storage
-    scale, accumulator = step_of(x) * q.scale.ravel(), I32 if dtype == I8 else I64
+    scale, accumulator = scale_of(x) * q.scale.ravel(), I32 if dtype == I8 else I64
     offsets = np.zeros(weight.shape[0])
     if bias and bias[0].constant:
         offsets = np.rint(real_array(bias[0]) / scale)

@@ -12,7 +12,7 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import Fixed
-from fxdsl.targets.tosa.integer.values import as_image, read, step_of, write
+from fxdsl.targets.tosa.integer.values import as_image, read, scale_of, write
 from fxdsl.targets.tosa.windows import resize_operands, window_attrs
 
 REDUCTIONS = RuleSet("integer-reductions")
@@ -57,7 +57,7 @@ def integer_max_pool(x: Value, op: TensorOp) -> Value:
 
 def _for_averaging(x: Value, result: Value) -> Fixed:
     """An average is rounded to its operand's steps, so for a finer result it gets 16 bits."""
-    return fixed.to_int16(read(x)) if step_of(result) < 0.7 * step_of(x) else read(x)
+    return fixed.to_int16(read(x)) if scale_of(result) < 0.7 * scale_of(x) else read(x)
 
 
 @REDUCTIONS.rule(nn.avg_pool, quantized=True)

@@ -19,11 +19,11 @@ from fxdsl.targets.tosa.integer.tables import table
 from fxdsl.targets.tosa.integer.values import (
     as_rows,
     is_narrow,
+    magnitude_of,
     quantization_of,
-    reach_of,
     read,
     real_constant,
-    step_of,
+    scale_of,
     write,
 )
 
@@ -49,17 +49,17 @@ def _exponentials(differences: Fixed, dtype: DType) -> Fixed:
     return table(rescale(differences, I16, math.log(2**16) / 2**15), np.exp, 1 / MAX_I16)
 
 
-def _averaged(sums: Fixed, weights: Fixed, reach: float, result: Value) -> Value:
-    """`sums` of weighted values up to `reach`, divided by the total of each row of `weights`."""
+def _averaged(sums: Fixed, weights: Fixed, magnitude: float, result: Value) -> Value:
+    """`sums` of weighted values up to `magnitude`, over the total of each row of `weights`."""
     length, totals = weights.data.shape[-1], fixed.total(weights, (weights.data.rank - 1,))
     inverse = inverse_root(totals, 1, max(1, math.floor(0.99 / totals.scale)))
     bits = math.floor(math.log2(ROOMY / length))
     is_short = is_narrow(result) and length <= _MAX_SHORT_ROW
     bits, shift = (bits // 2 + 1, 0) if is_short else (bits, bits)
-    sums = rescale(sums, I32, reach / 2**bits)
+    sums = rescale(sums, I32, magnitude / 2**bits)
     # A power of two is the only factor that an NPU applies to an int32 product for free.
-    step = step_of(result)
-    product_scale = step * 2.0 ** math.ceil(math.log2(reach / ROOMY / step))
+    step = scale_of(result)
+    product_scale = step * 2.0 ** math.ceil(math.log2(magnitude / ROOMY / step))
     inverse = rescale(inverse, I32, product_scale / sums.scale / 2**shift)
     return write(fixed.multiply(sums, inverse, shift), result)
 
@@ -72,7 +72,7 @@ def integer_softmax(x: Value, axis: int, op: TensorOp) -> Value:
     powers = _exponentials(differences, I16)
     if op.kind is nn.softmax:
         return _averaged(powers, powers, 1, op.output)
-    scale = max(2 * reach_of(x), 64) / ROOMY
+    scale = max(2 * magnitude_of(x), 64) / ROOMY
     offset = logarithm(fixed.total(powers, (3,)), scale)
     return write(fixed.subtract(rescale(differences, I32, scale), offset), op.output)
 
@@ -104,11 +104,11 @@ def integer_attention(
     require(scale > 0, "its scale is not positive")
     *_, heads, queries, size = query.shape
     stacks, keys = math.prod(key.shape[:-2]), key.shape[-2]
-    reach = reach_of(query) * reach_of(key) * size * scale
+    magnitude = magnitude_of(query) * magnitude_of(key) * size * scale
     bias = mask and _read_mask(mask, query)
-    reach += bias.reach if bias else 0
-    is_short = all(map(is_narrow, (query, key, value))) and reach <= _MAX_INT16_SCORE
-    dtype, step = (I16, reach / MAX_I16) if is_short else (I32, max(reach / ROOMY, 2**-16))
+    magnitude += bias.magnitude if bias else 0
+    is_short = all(map(is_narrow, (query, key, value))) and magnitude <= _MAX_INT16_SCORE
+    dtype, step = (I16, magnitude / MAX_I16) if is_short else (I32, max(magnitude / ROOMY, 2**-16))
 
     # Query heads that share a key are just more rows.
     scores = fixed.matrix_product(_stacked(query, stacks), _stacked(swap_last_axes(key), stacks))
@@ -119,4 +119,4 @@ def integer_attention(
         scores = rescale(fixed.add(scores, bias), dtype, step)
     weights = _exponentials(_below_maximum(scores), quantization_of(value).storage).reshaped(shape)
     sums = fixed.matrix_product(weights, _stacked(value, stacks))
-    return _averaged(sums, weights, reach_of(value), op.output)
+    return _averaged(sums, weights, magnitude_of(value), op.output)

@@ -26,9 +26,9 @@ from fxdsl.targets.tosa.integer.values import (
 
 Curve = Callable[[Array], Array]
 
-_SEGMENT = 128
+SEGMENT = 128
 """A 16-bit table has an entry at every so many inputs, and interpolates between them."""
-_KNOTS = np.arange(-32768, 32769, _SEGMENT)
+_KNOTS = np.arange(-32768, 32769, SEGMENT)
 _SAMPLES = np.arange(-32768, 32768, 8)
 
 _MAX_ERROR = 64
@@ -53,7 +53,7 @@ def table(x: Fixed, curve: Curve, scale: float, zero_point: int = 0) -> Fixed:
         entries = _entries(_steps(x, curve, np.arange(-128, 128), scale), I8, zero_point)
         return Fixed(tosa.table(x.data, nn.const(entries)), scale, zero_point)
     entries = _entries(_steps(x, curve, _KNOTS, scale), I16)
-    return rescale(Fixed(tosa.table(x.data, nn.const(entries)), scale / _SEGMENT), I16, scale)
+    return rescale(Fixed(tosa.table(x.data, nn.const(entries)), scale / SEGMENT), I16, scale)
 
 
 def exact_lookup(x: Fixed, curve: Curve, dtype: DType, scale: float) -> Fixed:
@@ -79,7 +79,7 @@ def look_up(source: Value, curve: Curve, like: Value) -> Value:
     x, result = read(source, as_image(source.shape)), quantization_of(like)
     if x.dtype == result.storage == I8:
         return write(table(x, curve, float(result.scale), int(result.zero_point)), like)
-    wide, scale = to_int16(x), float(result.scale) / (_SEGMENT if result.storage == I8 else 1)
+    wide, scale = to_int16(x), float(result.scale) / (SEGMENT if result.storage == I8 else 1)
     if _interpolates_well(wide, curve, scale, was_narrow=x.dtype == I8):
         return write(table(wide, curve, scale), like)
     return write(exact_lookup(x, curve, I16, scale), like)

@@ -46,11 +46,11 @@ def is_narrow(value: Value) -> bool:
     return quantization_of(value).storage == I8
 
 
-def step_of(value: Value) -> float:
+def scale_of(value: Value) -> float:
     return float(quantization_of(value).scale)
 
 
-def reach_of(value: Value) -> float:
+def magnitude_of(value: Value) -> float:
     """The largest magnitude that a quantized value can have."""
     q = quantization_of(value)
     return float(max(q.highest - q.zero_point, q.zero_point - q.lowest) * q.scale)
@@ -74,7 +74,7 @@ def as_rows(shape: Shape, trailing: int = 1) -> Shape:
     return (1, rows // width, width, row) if width >= 4 else (1, 1, rows, row)
 
 
-def _flip_sign(data: Value) -> Value:
+def flip_sign(data: Value) -> Value:
     """uint8 as int8 less 128, or back."""
     before, after = (U8, I8) if data.dtype == U8 else (I8, U8)
     one = tosa.single(1 << 30, I32), tosa.single(30)
@@ -93,7 +93,7 @@ def read(value: Value, shape: Shape | None = None) -> Fixed:
         return Fixed(data, float(q.scale), int(q.zero_point))
     if q.storage == I8:
         is_flipped = data.kind is tosa.rescale and data.attrs["output_unsigned"]
-        signed = data.inputs[0] if is_flipped else _flip_sign(data)
+        signed = data.inputs[0] if is_flipped else flip_sign(data)
         return Fixed(signed, float(q.scale), int(q.zero_point))
     wide = nn.cast(data, dtype=I32)
     centered = Fixed(tosa.sub(wide, integer(int(own.zero_point), wide)), float(own.scale))
@@ -107,7 +107,7 @@ def write(x: Fixed, like: Value) -> Value:
         data = rescale(x, q.storage, float(q.scale), int(q.zero_point)).data
         if (q.lowest, q.highest) != finite_range(q.storage):
             data = tosa.clamp(data, min_val=q.lowest, max_val=q.highest)
-        data = data if own == q else _flip_sign(data)
+        data = data if own == q else flip_sign(data)
     else:
         wide = rescale(x, I32, float(own.scale)).data + int(own.zero_point)
         data = nn.cast(nn.clamp(wide, min=own.lowest, max=own.highest), dtype=own.storage)

@@ -18,7 +18,6 @@ from tests.targets.tosa.ethos_u.streams import blocks_of
 from tests.targets.tosa.integer.operators import OPERATORS, operator
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
-NOT_ON_U55 = {"where": "comparisons"}
 
 
 def check(target, model, inputs, scheme="int8", decibels=29):
@@ -37,8 +36,7 @@ def test_operator(name):
     model, inputs = operator(name)
     validate(check(U85, model, inputs).binary.serialize(".tosa"), "pro_int", "int16")
     check(U85, model, inputs, "a16w8", 45)
-    if name not in NOT_ON_U55:
-        check(U55, model, inputs)
+    check(U55, model, inputs)
 
 
 @pytest.mark.parametrize("target", NPUS)
@@ -107,12 +105,6 @@ def test_the_report_splits_the_costs_by_module():
     assert costs["sram_bytes"] >= modules["1"]["sram_bytes"] >= 32 * 512
 
 
-@pytest.mark.parametrize(("name", "feature"), NOT_ON_U55.items())
-def test_u55_names_what_it_lacks(name, feature):
-    with pytest.raises(fxdsl.CompileError, match=rf"\.py:\d+.*Ethos-U55 has no {feature}"):
-        check(U55, *operator(name))
-
-
 IMAGE = torch.randn(1, 4, 6, 8)
 AWKWARD = {
     "an output that is also transposed": (lambda x: ((y := x.tanh()), y.mT), IMAGE),
@@ -136,12 +128,9 @@ def test_a_volume_in_16_bits():
     check(U85, torch.nn.Conv3d(3, 8, 3), (torch.randn(1, 3, 4, 6, 6),), "a16w8", 45)
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"), [(lambda x: x.argmax(1), "no argmax"), (lambda x: x[:0], "no numbers")]
-)
-def test_what_vela_would_fail_on_is_refused_with_a_reason(model, reason):
-    with pytest.raises(fxdsl.CompileError, match=reason):
-        check(U55, model, (IMAGE,))
+def test_a_model_without_results_is_refused():
+    with pytest.raises(fxdsl.CompileError, match="no numbers"):
+        check(U55, lambda x: x[:0], (IMAGE,))
 
 
 def test_u55_has_no_16_bit_attention():
