@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from xdsl.ir import Block, Operation
@@ -10,11 +10,8 @@ from xdsl.ir import Block, Operation
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.evaluation import fold
-from fxdsl.dialects.ir import KINDS, Argument, LocationAttr, Result, TensorOp, Value
+from fxdsl.dialects.ir import KINDS, Argument, LocationAttr, OpKind, Result, TensorOp, Value
 from fxdsl.dialects.types import BOOL, DType, TensorType, tensor
-
-if TYPE_CHECKING:
-    from fxdsl.dialects.kinds import OpKind
 
 _VALUE_TYPES = frozenset({Result, Argument})
 _builder: ContextVar["Builder"] = ContextVar("builder")
@@ -77,7 +74,7 @@ class Builder:
 
     def build(
         self,
-        kind: "OpKind",
+        kind: OpKind,
         operands: Sequence[Value],
         types: Sequence[TensorType],
         attrs: Mapping[str, Any],
@@ -91,7 +88,7 @@ class Builder:
 
     def create(
         self,
-        kind: "OpKind",
+        kind: OpKind,
         operands: Sequence[Value],
         types: Sequence[TensorType],
         attrs: Mapping[str, Any],
@@ -112,7 +109,7 @@ class Builder:
 
 
 def is_noop(
-    kind: "OpKind", operands: Sequence[Value], types: Sequence[TensorType], attrs: Mapping[str, Any]
+    kind: OpKind, operands: Sequence[Value], types: Sequence[TensorType], attrs: Mapping[str, Any]
 ) -> bool:
     """Whether such an op would give back its first operand."""
     test = kind.changes_nothing

@@ -14,9 +14,9 @@ LARGE = 1 << 14
 
 
 class Constant:
-    """An array, or a recipe for one.
+    """An array, or a lazy constant: a function that computes one.
 
-    Folding a large constant gives a recipe, which an emitter runs for one tensor at a time. So
+    Folding a large constant gives a lazy one, and an emitter computes those one at a time. So
     a batch norm folded into every convolution never makes a second copy of the model.
     """
 
@@ -25,7 +25,7 @@ class Constant:
         self.dtype: DType = array.dtype
         self.name = name
         self.held: Array | None = array
-        self.steps = 0
+        self.pending_ops = 0
         self._compute: Callable[[], Array] = lambda: array
 
     @classmethod
@@ -36,12 +36,12 @@ class Constant:
         compute: Callable[[], Array],
         key: Hashable = None,
         name: str = "",
-        steps: int = 1,
+        pending_ops: int = 1,
     ) -> Self:
-        """A recipe of `steps` ops. Two with the same `key` give the same array."""
+        """A lazy constant that runs `pending_ops` ops. Two with one `key` give the same array."""
         constant = cls.__new__(cls)
         constant.shape, constant.dtype, constant.name = shape, dtype, name
-        constant.held, constant.steps, constant._compute = None, steps, compute
+        constant.held, constant.pending_ops, constant._compute = None, pending_ops, compute
         constant.key = object() if key is None else key
         return constant
 

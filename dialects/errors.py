@@ -12,6 +12,12 @@ class Location(NamedTuple):
     line: int = 0
     column: int = 0
     module: str = ""
+    others: "tuple[Location, ...]" = ()
+    """The further places of an op that stands for several, as in MLIR's fused location."""
+
+    def cite(self, op: str) -> str:
+        """How a refusal names `op`. The importer's locations add the model's own call."""
+        return op
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
@@ -51,7 +57,7 @@ class Unsupported(CompileError):
         self.refusals, self.advice = list(refusals), advice
         # Repeated layers fail alike on the same source line, so each is told once.
         distinct = {(r.op, r.reason, r.location.file, r.location.line): r for r in self.refusals}
-        lines = [f"  {r.location}: {r.op}: {r.reason}" for r in distinct.values()]
+        lines = [f"  {r.location}: {r.location.cite(r.op)}: {r.reason}" for r in distinct.values()]
         count = f"{len(self.refusals)} op" + "s" * (len(self.refusals) != 1)
         super().__init__("\n".join([f"{stage} cannot compile {count}:", *lines, advice]))
 

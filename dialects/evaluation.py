@@ -1,23 +1,20 @@
 """Running one op on arrays, for the interpreter and for constant folding."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.ir import Value, attrs_key
+from fxdsl.dialects.ir import OpKind, Value, attrs_key
 from fxdsl.dialects.types import F32, HALVES, Array, Shape, TensorType
-
-if TYPE_CHECKING:
-    from fxdsl.dialects.kinds import OpKind
 
 MAX_FOLDED_ELEMENTS = 1 << 26
 """An op that would grow its constants past this size is left to the target."""
 
-MAX_DEFERRED_STEPS = 12
-"""A longer recipe is run at once, so that reading a constant never costs more than this."""
+MAX_LAZY_OPS = 12
+"""A lazy constant of more ops is computed at once, so that no read ever costs more than this."""
 
 
 def real_values(array: Array, type_: TensorType) -> Array:
@@ -35,7 +32,7 @@ def stored_values(real: Array, type_: TensorType) -> Array:
 
 
 def evaluate(
-    kind: "OpKind",
+    kind: OpKind,
     arrays: Sequence[Array],
     operand_types: Sequence[TensorType],
     result_type: TensorType,
@@ -46,7 +43,7 @@ def evaluate(
 
 
 def evaluate_all(
-    kind: "OpKind",
+    kind: OpKind,
     arrays: Sequence[Array],
     operand_types: Sequence[TensorType],
     result_types: Sequence[TensorType],
@@ -69,7 +66,7 @@ def evaluate_all(
 
 
 def keeps_stored_values(
-    kind: "OpKind", operand_types: Sequence[TensorType], result_type: TensorType
+    kind: OpKind, operand_types: Sequence[TensorType], result_type: TensorType
 ) -> bool:
     """Whether the op only moves stored values about, so that nothing is rounded."""
     if not kind.is_view:
@@ -80,7 +77,7 @@ def keeps_stored_values(
 
 
 def fold(
-    kind: "OpKind", operands: Sequence[Value], types: Sequence[TensorType], attrs: Mapping[str, Any]
+    kind: OpKind, operands: Sequence[Value], types: Sequence[TensorType], attrs: Mapping[str, Any]
 ) -> Constant | None:
     """The result of an op on constants, or None if it is not to be folded."""
     if kind.meaning is None or not kind.folds or len(types) != 1:
@@ -109,15 +106,15 @@ def fold(
         return result if result.shape == type_.shape else np.broadcast_to(result, type_.shape)
 
     name = max(constants, key=lambda constant: constant.size).name if constants else ""
-    steps = 1 + sum(constant.steps for constant in constants)
-    if steps > MAX_DEFERRED_STEPS or all(_is_cheap(kind, c, type_.shape) for c in constants):
+    pending_ops = 1 + sum(constant.pending_ops for constant in constants)
+    if pending_ops > MAX_LAZY_OPS or all(_is_cheap(kind, c, type_.shape) for c in constants):
         return Constant(compute(), name)
-    # The recipe holds its operands, so the addresses in their keys stay theirs.
+    # The lazy constant holds its operands, so the addresses in their keys stay theirs.
     key = (kind, attrs_key(attrs), type_, *operand_types, *constants)
-    return Constant.deferred(type_.shape, type_.storage, compute, key, name, steps)
+    return Constant.deferred(type_.shape, type_.storage, compute, key, name, pending_ops)
 
 
-def _is_cheap(kind: "OpKind", constant: Constant, shape: Shape) -> bool:
+def _is_cheap(kind: OpKind, constant: Constant, shape: Shape) -> bool:
     """Whether to run the op on this operand now, as that makes no large copy."""
     if constant.held is None:
         return False

@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation
 
 from fxdsl.dialects.errors import CompileError, InvalidOp, unknown_name
-from fxdsl.dialects.ir import Argument, TensorOp, Value, location_of
+from fxdsl.dialects.ir import Argument, TensorOp, Value, as_value, location_of
 from fxdsl.dialects.types import TensorType
 
 _WRITTEN_INPUTS = "nn.written_inputs"
@@ -21,7 +21,8 @@ class Function:
         self.op = op
         self.block: Block = op.body.block
         for argument in self.block.args:
-            argument.__class__ = Argument  # xDSL makes plain ones when it parses or clones
+            if type(argument) is not Argument:
+                as_value(argument)
 
     @classmethod
     def create(cls, name: str, inputs: Sequence[TensorType], private: bool = False) -> Self:
@@ -71,7 +72,7 @@ class Function:
     def ops(self) -> list[TensorOp]:
         """The ops in order, without the terminator, as a list that rewrites do not disturb."""
         ops, op = [], self.block.first_op
-        while op is not None and (following := op._next_op) is not None:
+        while op is not None and (following := op.next_op) is not None:
             ops.append(op)
             op = following
         return ops

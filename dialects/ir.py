@@ -1,31 +1,29 @@
-"""The xDSL ops and values that all our dialects are made of."""
+"""Values, ops and op definitions: what all our dialects are made of."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, cast
 
-from xdsl.ir import (
-    Attribute,
-    BlockArgument,
-    BuiltinAttribute,
-    Data,
-    Operation,
-    OpResult,
-    SSAValue,
-    SSAValues,
-    Use,
-)
-from xdsl.parser import AttrParser, Parser
+from xdsl.ir import BlockArgument, Operation, OpResult, OpTraits, SSAValue
+from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.traits import OpTrait
 
+from fxdsl.dialects.attributes import (
+    ATTRIBUTE_TYPES,
+    LocationAttr,
+    Properties,
+    from_attribute,
+    location_of,
+    our_type,
+)
 from fxdsl.dialects.constants import Constant
-from fxdsl.dialects.errors import InvalidOp, Location
-from fxdsl.dialects.text.literals import format_attrs, format_location, parse_attrs
-from fxdsl.dialects.types import FLOATS, Array, DType, Quantization, Shape, TensorType
-
-if TYPE_CHECKING:
-    from fxdsl.dialects.kinds import OpKind
-    from fxdsl.dialects.text.parser import ModuleParser
+from fxdsl.dialects.errors import InvalidOp, Location, check
+from fxdsl.dialects.literals import format_dense, format_location, format_value, inline_data, quote
+from fxdsl.dialects.types import FLOATS, Array, DType, Quantization, Shape, TensorType, tensor
+from fxdsl.dialects.xdsl_internals import FastOperation, FastValue, shortcut, type_shortcut
 
 KINDS: dict[str, "OpKind"] = {}
 """Every op defined so far, by its full name."""
@@ -36,15 +34,6 @@ def _operator(name: str, swap: bool = False) -> Any:
         return KINDS[name](*(operands[::-1] if swap else operands))
 
     return apply
-
-
-def _shortcut(path: str) -> Any:
-    """A read-only property that runs no Python code. Passes read these millions of times."""
-    return property(attrgetter(path))
-
-
-class _Values(SSAValues[Any]):
-    __getitem__ = tuple.__getitem__  # pyright: ignore[reportAssignmentType]
 
 
 class Arithmetic:
@@ -61,25 +50,24 @@ class Arithmetic:
     __array_ufunc__ = None  # so that `array * value` comes here and not to NumPy
 
 
-class Value(Arithmetic, SSAValue[TensorType]):
+class Value(Arithmetic, FastValue[TensorType]):
     """A tensor in the IR. `kind`, `inputs` and `attrs` are those of the op that makes it."""
 
     kind: "OpKind | None" = None
-    __hash__ = object.__hash__  # pyright: ignore[reportAssignmentType]
 
-    shape: Shape = _shortcut("_type.shape")
-    dtype: DType = _shortcut("_type.dtype")
-    quant: Quantization | None = _shortcut("_type.quant")
-    rank: int = _shortcut("_type.rank")
-    size: int = _shortcut("_type.size")
-    producer: "TensorOp" = _shortcut("op")
+    shape: Shape = type_shortcut("shape")
+    dtype: DType = type_shortcut("dtype")
+    quant: Quantization | None = type_shortcut("quant")
+    rank: int = type_shortcut("rank")
+    size: int = type_shortcut("size")
+    producer: "TensorOp" = shortcut("op")
     """The op that makes this value, which must not be a function argument."""
-    inputs: tuple["Value", ...] = _shortcut("op._operands")
-    attrs: Mapping[str, Any] = _shortcut("op.attrs")
+    inputs: tuple["Value", ...] = shortcut("op.inputs")
+    attrs: Mapping[str, Any] = shortcut("op.attrs")
 
     @property
     def is_float(self) -> bool:
-        return self._type.dtype in FLOATS
+        return self.dtype in FLOATS
 
     @property
     def users(self) -> list[Operation]:
@@ -109,65 +97,30 @@ class Argument(BlockArgument[TensorType], Value):
     """A function's input."""
 
 
+def as_value(value: SSAValue) -> None:
+    """Turns a plain result or argument, as xDSL's parser and rewriter make them, into ours."""
+    if isinstance(value, BlockArgument):
+        value.__class__ = Argument
+    elif isinstance(value, OpResult) and isinstance(value.op, TensorOp):
+        value.__class__, cast(Value, value).kind = Result, value.op.kind
+    else:
+        return
+    cast(Value, value).set_type(our_type(value.type))
+
+
 def attrs_key(attrs: Mapping[str, Any]) -> Hashable:
     """0.0 equals -0.0 and NaN equals nothing, so floats compare by their text."""
     return tuple([repr(v) if type(v) is float else v for v in attrs.values()]) if attrs else ()
 
 
-class Attrs(Data[Any]):
-    """All attributes of an op, as plain Python values."""
-
-    name = "nn.attrs"
-
-    def __init__(self, data: Mapping[str, Any]) -> None:
-        vars(self)["data"] = data
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Attrs) and attrs_key(self.data) == attrs_key(other.data)
-
-    def __hash__(self) -> int:
-        return hash(attrs_key(self.data))
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{format_attrs(self.data)}>")
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Mapping[str, Any]:
-        with parser.in_angle_brackets():
-            return parse_attrs(parser)
-
-
-class LocationAttr(Data[Location], BuiltinAttribute):
-    """A `Location`, written as MLIR writes a named file location."""
-
-    name = "nn.location"
-
-    def __init__(self, data: Location) -> None:
-        vars(self)["data"] = data
-
-    def print_builtin(self, printer: Printer) -> None:
-        printer.print_string(format_location(self.data))
-
-    print_parameter = print_builtin
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> NoReturn:
-        parser.raise_error("write a location as loc(...)")
-
-
-def location_of(op: Operation) -> Location:
-    location: Attribute = op.location
-    return location.data if isinstance(location, LocationAttr) else Location()
-
-
-class TensorOp(Operation):
+class TensorOp(FastOperation):
     """An op on tensors. `kind` holds its definition; each kind has its own subclass."""
 
     kind: ClassVar["OpKind"]
-    inputs: tuple[Value, ...] = _shortcut("_operands")
-    outputs: tuple[Value, ...] = _shortcut("results")
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
     attrs: Mapping[str, Any]
-    __hash__ = object.__hash__  # pyright: ignore[reportAssignmentType]
+    """The attributes of its definition, as Python values. `properties` shows them to xDSL."""
 
     def __init__(
         self,
@@ -176,30 +129,45 @@ class TensorOp(Operation):
         attrs: Mapping[str, Any],
         location: Any,
     ) -> None:
-        # Operation.__init__ also prepares regions and successors, which doubles its cost.
-        self._operands = _Values(operands)
-        self._operand_uses = tuple([Use(self, index) for index in range(len(operands))])
-        for operand, use in zip(operands, self._operand_uses):
-            operand.add_use(use)
-        self.results = _Values([Result(type_, self, index) for index, type_ in enumerate(types)])
-        for result in self.outputs:
+        results = [Result(type_, self, index) for index, type_ in enumerate(types)]
+        for result in results:
             result.kind = self.kind
+        self.connect(operands, results)
         self.attrs = attrs
         self.attributes = {}
         self.location = location
 
     @classmethod
     def create(cls, **fields: Any) -> Self:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """xDSL's generic constructor, which cloning and the generic syntax go through."""
-        attrs = fields.get("properties", {}).get("attrs", Attrs({}))
-        location = fields.get("location") or LocationAttr(Location())
+        """xDSL's generic constructor, which cloning and PDL go through."""
+        properties, others = fields.get("properties", {}), dict(fields.get("attributes", {}))
         types = fields.get("result_types", ())
-        return cls(fields.get("operands", ()), types, cls.kind.complete(attrs.data), location)
+        if isinstance(properties, Properties) and properties.owner.kind is cls.kind:
+            attrs = dict(properties.owner.attrs)
+        else:
+            # PDL gives all as attributes, since only IRDL tells it which are properties.
+            inherent = {name: others.pop(name) for name in cls.kind.attributes if name in others}
+            attrs = cls.kind.from_properties({**inherent, **properties})
+            types = [our_type(type_) for type_ in types]
+        location = fields.get("location") or LocationAttr(Location())
+        op = cls((), types, attrs, location)
+        op.attributes = others
+        if operands := fields.get("operands"):
+            op.operands = operands
+        return op
+
+    def adopt(self, value: SSAValue) -> None:
+        if type(value) in (OpResult, BlockArgument):
+            as_value(value)
 
     @property
-    def properties(self) -> dict[str, Attribute]:  # pyright: ignore[reportIncompatibleVariableOverride]
-        """`attrs`, as xDSL sees them."""
-        return {"attrs": Attrs(self.attrs)}
+    def properties(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """`attrs` as xDSL's attributes. Writing to it changes the op."""
+        return Properties(self)
+
+    @properties.setter
+    def properties(self, properties: Mapping[str, Any]) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        self.attrs = self.kind.from_properties(properties)
 
     @property
     def output(self) -> Value:
@@ -207,12 +175,17 @@ class TensorOp(Operation):
 
     @property
     def source(self) -> Location:
-        return location_of(self)
+        """Its location or, for an op without one, that of a neighbour."""
+        if any(own := location_of(self)):
+            return own
+        producers = [v.op for v in self.inputs[:1] if isinstance(v, Result)]
+        users = [use.operation for value in self.outputs[:1] for use in value.uses]
+        return next(filter(any, map(location_of, (*producers, *users))), own)
 
     @property
     def is_quantized(self) -> bool:
         for value in (*self.inputs, *self.outputs):  # noqa: SIM110  (a generator is twice as slow)
-            if value._type.quant is not None:
+            if value.quant is not None:
                 return True
         return False
 
@@ -231,10 +204,172 @@ class TensorOp(Operation):
             raise InvalidOp(f"{self.name}: {error.message}", self.source) from None
 
     def print(self, printer: Printer) -> None:
-        from fxdsl.dialects.text.printer import print_tensor_op
-
-        print_tensor_op(self, printer)
+        """Prints what follows the op's name: operands, data, attributes, result types, location."""
+        for index, operand in enumerate(self.inputs):
+            printer.print_string(", " if index else " ")
+            printer.print_ssa_value(operand)
+        style = printer if isinstance(printer, OpPrinter) else OpPrinter
+        parts, entries = [""], []
+        for name, value in self.attrs.items():
+            if not isinstance(value, Constant):
+                if repr(value) != repr(self.kind.attributes[name].default):
+                    entries.append(f"{name} = {format_value(value)}")
+                continue
+            data, type_ = inline_data(value), tensor(value.shape, value.dtype)
+            if data is None:
+                text = f"weights<{quote(style.name_of(value))}>"
+            else:
+                text = f"dense<{format_dense(data)}>"
+            implied = [tensor(v.shape, v.type.storage) for v in self.outputs[:1]]
+            if name == "value" and implied == [type_]:
+                parts.append(text)
+            else:
+                entries.append(f"{name} = {text} : {type_}")
+        if entries:
+            parts.append(f"{{{', '.join(entries)}}}")
+        printer.print_string(" ".join(parts))
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        if self.outputs:
+            printer.print_string(" : " + ", ".join(str(result.type) for result in self.outputs))
+        if style.locations and any(location := location_of(self)):
+            printer.print_string(f" {format_location(location)}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cast(Self, cast("ModuleParser", parser).parse_tensor_op(cls.kind))
+        if (parse_tensor_op := getattr(parser, "parse_tensor_op", None)) is None:
+            parser.raise_error(f"read {cls.name} with fxdsl's parse_module, or in the generic form")
+        return parse_tensor_op(cls.kind)
+
+
+class OpPrinter(Printer):
+    """The choices that an op leaves to its printer. xDSL's own printer gets these defaults."""
+
+    locations = False
+
+    @staticmethod
+    def name_of(constant: Constant, /) -> str:
+        return constant.name
+
+
+@dataclass(eq=False, repr=False)
+class OpKind(ABC):
+    """The definition of an op. Call it to build one, or with captures to write a pattern."""
+
+    name: str
+    signature: inspect.Signature
+    """Positional parameters are operands; keyword-only ones are attributes."""
+    doc: str = ""
+    infer: Callable[..., TensorType | Sequence[TensorType]] | None = None
+    """Checks operands and attributes, and gives the result types. Without it, pass `out=`."""
+    check: Callable[[TensorOp], None] | None = None
+    """Checks a whole op, results included."""
+    meaning: Callable[..., Any] | None = None
+    """The reference implementation, on NumPy arrays. It returns a tuple for several results."""
+    changes_nothing: Callable[..., bool] | None = None
+    """Whether, with these operands and attributes, the result is the first operand."""
+    commutative: bool = False
+    elementwise: bool = False
+    """Operands broadcast, and each element of the result depends on theirs alone."""
+    moves_data: bool = False
+    """The result holds elements of the operands, so it works on stored quantized values too."""
+    is_view: bool = False
+    """The reference implementation copies nothing when its operand is contiguous."""
+    folds: bool = True
+    """On constants, the op becomes a constant."""
+    is_constant: bool = False
+    has_effect: bool = False
+    op_class: type[TensorOp] = field(init=False)
+
+    def __post_init__(self) -> None:
+        parameters = self.signature.parameters.values()
+        self.attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+        operands = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        self.operand_names = tuple(p.name for p in operands)
+        self.is_variadic = any(p.kind is p.VAR_POSITIONAL for p in operands)
+        self.least_operands = sum(
+            p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in operands
+        )
+        self.dialect = self.name.partition(".")[0]
+        traits = OpTraits(lambda: tuple(self.traits()))
+        members = {"name": self.name, "kind": self, "traits": traits, "__doc__": self.doc}
+        self.op_class = type(self.name, (TensorOp,), members)
+        KINDS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def __call__(self, *operands: Any, **attrs: Any) -> Value:
+        """Builds the op and gives its result, or a tuple if it has several.
+
+        A number or array becomes a constant of the other operands' dtype, and None is an absent
+        operand. See `results` for `out=` and `quant=`.
+        """
+
+    @abstractmethod
+    def results(
+        self,
+        *operands: Any,
+        out: TensorType | Sequence[TensorType] | None = None,
+        quant: Quantization | None = None,
+        **attrs: Any,
+    ) -> Sequence[Value]:
+        """Builds the op. `out` gives the result types; `quant` quantizes the inferred one."""
+
+    @abstractmethod
+    def traits(self) -> Sequence[OpTrait]:
+        """What xDSL's own passes need to know of the op."""
+
+    def complete(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """`attrs` normalized, in the order of the definition, with the defaults filled in."""
+        for name in attrs:
+            if name not in self.attributes:
+                raise InvalidOp(f"there is no attribute '{name}'")
+        complete = {}
+        for name, parameter in self.attributes.items():
+            value = attrs.get(name, parameter.default)
+            if value is parameter.empty:
+                raise InvalidOp(f"attribute '{name}' is missing")
+            description, normalize = ATTRIBUTE_TYPES[parameter.annotation]
+            try:
+                complete[name] = normalize(value)
+            except (TypeError, KeyError, OverflowError):
+                raise InvalidOp(f"attribute '{name}' must be {description}") from None
+        return complete
+
+    def from_properties(self, properties: Mapping[str, Any]) -> dict[str, Any]:
+        """`complete`, from xDSL's attributes."""
+        types = {name: parameter.annotation for name, parameter in self.attributes.items()}
+        return self.complete({n: from_attribute(a, types.get(n)) for n, a in properties.items()})
+
+    def result_types(
+        self, operands: Sequence[Value], attrs: Mapping[str, Any]
+    ) -> tuple[TensorType, ...]:
+        if self.infer is None:
+            raise InvalidOp("its result type cannot be inferred: pass out=")
+        return as_types(self.infer(*operands, **attrs))
+
+    def verify(self, op: TensorOp) -> None:
+        self.check_arity(op.inputs)
+        for value in (*op.inputs, *op.outputs):
+            check(isinstance(value.type, TensorType), "operands and results must be tensors")
+        if self.infer is not None:
+            expected = self.result_types(op.inputs, op.attrs)
+            check(len(expected) == len(op.outputs), f"it has {len(expected)} result(s)")
+            # Any result may be quantized, so only the shape and the real or stored dtype are fixed.
+            for type_, result in zip(expected, op.outputs):
+                dtypes = result.dtype, result.type.storage
+                if type_.shape != result.shape or type_.dtype not in dtypes:
+                    raise InvalidOp(f"the result must be {type_}, not {result.type}")
+        if self.check is not None:
+            self.check(op)
+
+    def check_arity(self, operands: Sequence[Value]) -> None:
+        too_many = not self.is_variadic and len(operands) > len(self.operand_names)
+        if too_many or len(operands) < self.least_operands:
+            names = ", ".join(self.operand_names)
+            raise InvalidOp(f"it takes the operands ({names}), but has {len(operands)}")
+
+
+def as_types(types: TensorType | Iterable[TensorType]) -> tuple[TensorType, ...]:
+    return (types,) if isinstance(types, TensorType) else tuple(types)

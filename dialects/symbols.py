@@ -111,6 +111,11 @@ class Dim:
     def names(self) -> set[str]:
         return {symbol.name for symbol in self.expression.free_symbols}
 
+    @property
+    def formula(self) -> str:
+        """What `parse_dim` reads."""
+        return _format(self.expression)
+
     __add__, __radd__ = _binary(operator.add)
     __sub__, __rsub__ = _binary(operator.sub)
     __mul__, __rmul__ = _binary(operator.mul)
@@ -137,7 +142,7 @@ class Dim:
         return hash(self.expression)
 
     def __repr__(self) -> str:
-        return f"{{{_format(self.expression)}}}"
+        return f"{{{self.formula}}}"
 
 
 def _extreme(name: str) -> Callable[..., Any]:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 import ml_dtypes
 import numpy as np
+from xdsl.dialects import builtin
 from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -92,9 +93,9 @@ class Quantization:
         scale, zero_point = self.parameters(real.shape)
         # PyTorch multiplies by the float32 inverse; dividing would round some ties differently.
         with np.errstate(over="ignore"):
-            steps = np.rint(real.astype(F32, copy=False) * (1 / scale).astype(F32))
-        steps = steps + zero_point.astype(F64 if self.storage.itemsize > 2 else F32)
-        return np.asarray(np.clip(steps, self.lowest, self.highest)).astype(self.storage)
+            levels = np.rint(real.astype(F32, copy=False) * (1 / scale).astype(F32))
+        levels = levels + zero_point.astype(F64 if self.storage.itemsize > 2 else F32)
+        return np.asarray(np.clip(levels, self.lowest, self.highest)).astype(self.storage)
 
     def dequantize(self, stored: Array) -> Array:
         scale, zero_point = self.parameters(stored.shape)
@@ -165,15 +166,16 @@ class TensorType(Data[tuple[Shape, DType, Quantization | None]], BuiltinAttribut
         return tensor(self.shape, self.dtype, quant)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, TensorType) and self.data == other.data)
+        if isinstance(other, TensorType):
+            return self is other or self.data == other.data
+        # A PDL pattern compares it with the builtin type that has the same text.
+        return isinstance(other, builtin.TensorType) and str(self) == str(other)
 
     def __hash__(self) -> int:
         return hash(self.data)
 
     def __str__(self) -> str:
-        from fxdsl.dialects.text.types import format_type
-
-        return format_type(self)
+        return f"tensor<{''.join(f'{size}x' for size in self.shape)}{format_element_type(self)}>"
 
     __repr__ = __str__
 
@@ -201,3 +203,44 @@ def tensor(shape: Iterable[int], dtype: DType, quant: Quantization | None = None
         fits = len(counts) == len(shape) and all(n % count == 0 for n, count in zip(shape, counts))
         check(fits, f"scales of shape {list(counts)} do not divide a tensor of {list(shape)}")
     return TensorType(shape, dtype, quant)
+
+
+def format_float(number: float | np.floating) -> str:
+    """The shortest digits that read back alike, with the dot that MLIR needs."""
+    digits, e, exponent = str(number).partition("e")
+    needs_dot = "." not in digits and math.isfinite(number)
+    return digits + ".0" * needs_dot + e + exponent
+
+
+def format_element_type(type_: TensorType) -> str:
+    element = DTYPE_NAMES[type_.dtype]
+    if (quant := type_.quant) is not None:
+        storage = DTYPE_NAMES[quant.storage].replace("ui", "u")
+        if (quant.lowest, quant.highest) != finite_range(quant.storage):
+            storage += f"<{quant.lowest}:{quant.highest}>"
+        element = f"!quant.uniform<{storage}:{element}{_format_parameters(quant, type_.shape)}>"
+    return element
+
+
+def _format_parameters(quant: Quantization, shape: Shape) -> str:
+    pairs = [
+        format_float(scale) + (f":{zero_point}" if zero_point else "")
+        for scale, zero_point in zip(
+            quant.scale.ravel().tolist(), quant.zero_point.ravel().tolist()
+        )
+    ]
+    if quant.per_tensor:
+        return f", {pairs[0]}"
+    blocks = {axis: shape[axis] // quant.scale.shape[axis] for axis in quant.axes}
+    if list(blocks.values()) == [1]:
+        return f":{quant.axes[0]}, {{{', '.join(pairs)}}}"
+    sizes = ", ".join(f"{axis}:{block}" for axis, block in blocks.items())
+    return f":{{{sizes}}}, {nest(pairs, quant.scale.shape, '{}')}"
+
+
+def nest(items: list[str], shape: Shape, brackets: str) -> str:
+    """`items` as nested lists of `shape`."""
+    for size in reversed(shape):
+        rows = (", ".join(items[start : start + size]) for start in range(0, len(items), size))
+        items = [f"{brackets[0]}{row}{brackets[1]}" for row in rows]
+    return items[0]

@@ -2,58 +2,84 @@
 
 import bisect
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, ModuleOp, NameLoc, i64
-from xdsl.dialects.func import Func, FuncOp
-from xdsl.ir import Operation, SSAValue, TypeAttribute
-from xdsl.parser import Parser, ParserState
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import Builtin, ModuleOp, UnregisteredOp
+from xdsl.dialects.func import Func, FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation, SSAValue, TypeAttribute
 from xdsl.utils.exceptions import ParseError
-from xdsl.utils.lexer import Input
 
 from fxdsl.dialects import nn, quant  # noqa: F401  (defines their ops)
+from fxdsl.dialects.attributes import DataAttr, LocationAttr, dense_attribute, location_of
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, InvalidOp, Location, check, unknown_name
 from fxdsl.dialects.function import Function, all_ops, verify
-from fxdsl.dialects.ir import KINDS, Attrs, LocationAttr, TensorOp, location_of
-from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.text.lexer import Lexer, match_text
-from fxdsl.dialects.text.literals import parse_attrs, parse_dense
-from fxdsl.dialects.text.types import TYPE, parse_type
-from fxdsl.dialects.types import Array, TensorType, tensor
+from fxdsl.dialects.ir import KINDS, OpKind, TensorOp
+from fxdsl.dialects.registry import load_dialect
+from fxdsl.dialects.text.data import DataReader, ReadData
+from fxdsl.dialects.text.generic import generic_form
+from fxdsl.dialects.text.literals import parse_attrs
+from fxdsl.dialects.text.locations import LocationReader
+from fxdsl.dialects.text.resources import take_section
+from fxdsl.dialects.text.types import TYPE, WrittenType, parse_type
+from fxdsl.dialects.types import Array, TensorType
+from fxdsl.dialects.xdsl_internals import TextParser
 
-# Imported when the text first uses them, so that no other text waits for them.
-_TARGET_DIALECTS = {"tosa": "fxdsl.targets.tosa.target", "qnn": "fxdsl.targets.qnn.target"}
-_DENSE = re.compile(r"dense\s*<([^<>]*)>")
-_PLAIN_LOCATION = re.compile(r'loc\("([^"\\\n]*)"\("([^"\\\n]*)":(\d{1,9}):(\d{1,9})\)\)')
+_OP_NAME = re.compile(r"(?<![\w.])[a-z]++\.[a-z]")
+_PATTERN_DIALECTS = ("pdl", "pdl_interp")
+_STRUCTURE = {op.name: op for op in (ModuleOp, FuncOp, ReturnOp)}
+_unregistered = cache(UnregisteredOp.with_name)
 
 
 def make_context() -> Context:
-    """An xDSL context with every op defined so far. It is ours alone: `tosa` clashes otherwise."""
+    """An xDSL context with every op defined so far. xDSL's own `tosa` would clash with ours."""
     context = Context()
     context.load_dialect(Builtin)
     context.load_dialect(Func)
-    context.load_attr_or_type(Attrs)
+    for name in _PATTERN_DIALECTS:
+        context.register_dialect(name, get_all_dialects()[name])
     for kind in list(KINDS.values()):
         context.load_op(kind.op_class)
     return context
 
 
 def parse_module(
-    text: str, name: str = "<text>", weights: Mapping[str, Array] | None = None, first_line: int = 1
+    text: str,
+    name: str = "<text>",
+    weights: Mapping[str, Array] | None = None,
+    first_line: int = 1,
+    blobs: Mapping[str, bytes] | None = None,
 ) -> ModuleOp:
-    """Parses and verifies `text`. Without `weights`, only reading their data is an error."""
-    module = ModuleParser(text, name, weights, first_line).parse()
+    """Parses and verifies `text`, in the readable syntax or the generic form.
+
+    Without the `weights` or resource `blobs` that it names, only reading their data is an error.
+    """
+    blobs = dict(blobs or {})
+    try:
+        text = take_section(text, blobs)
+    except CompileError as error:
+        raise CompileError(error.message, Location(name, first_line + text.count("\n"))) from None
+    parser = partial(
+        ModuleParser, name=name, data=DataReader(weights, blobs), first_line=first_line
+    )
+    try:
+        module, is_converted = parser(text).parse(), False
+    except CompileError:
+        form, in_place = generic_form(_OP_NAME.findall(text)), "\n" * (first_line - 1) + text
+        if (converted := form.from_custom_syntax(in_place, name)) is None:
+            raise
+        module, is_converted = parser(converted).parse(own_places=False), True
     try:
         verify(module)
     except Exception:
         # The fault is in this text, so name its place here and not the model's source line.
-        _diagnose(ModuleParser(text, name, weights, first_line).parse(written_locations=False))
+        _diagnose(module if is_converted else parser(text).parse(written_locations=False))
         raise
     return module
 
@@ -70,23 +96,26 @@ def _diagnose(module: ModuleOp) -> None:
                 raise InvalidOp(f"{op.signature} is not valid: {error}", op.source) from error
 
 
-class ModuleParser(Parser):
+class ModuleParser(TextParser):
     """xDSL's parser, with our tensor types, op syntax and locations."""
 
-    def __init__(
-        self, text: str, name: str, weights: Mapping[str, Array] | None, first_line: int = 1
-    ) -> None:
+    def __init__(self, text: str, name: str, data: DataReader, first_line: int = 1) -> None:
         super().__init__(make_context(), "", name)
-        self.text, self.file, self.weights, self.first_line = text, name, weights, first_line
+        self.ctx.allow_unregistered = True  # for the attributes of other tools
+        self.text, self.file, self.data, self.first_line = text, name, data, first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._locations = LocationReader(text)
+        self._places: dict[Operation, Location] = {}
+        self._untyped: dict[str, tuple[TensorOp, ReadData]] = {}
 
-    def parse(self, written_locations: bool = True) -> ModuleOp:
-        self._written_locations = written_locations
+    def parse(self, written_locations: bool = True, own_places: bool = True) -> ModuleOp:
+        """Without `own_places`, this text was generated, and errors go to written locations."""
+        self._written_locations, self._own_places = written_locations, own_places
         try:
-            self._parser_state = ParserState(Lexer(Input(self.text, self.file)))
+            self.read(self.text, self.file)
             if self.pos >= len(self.text):
                 self.raise_error("expected a module or a function, but the text is empty")
-            return self.parse_module()
+            return self._finished(self.parse_module())
         except CompileError:
             raise
         except ParseError as error:
@@ -95,66 +124,97 @@ class ModuleParser(Parser):
             message = f"cannot read this: {error or type(error).__name__}"
             raise CompileError(message, self.location_at(self.pos)) from error
 
+    def _finished(self, module: ModuleOp) -> ModuleOp:
+        for op, _ in self._untyped.values():
+            raise InvalidOp(f"{op.name}: its data needs a type", self._places[op])
+        generic = [op.op_name.data for op in self._places if isinstance(op, UnregisteredOp)]
+        generic_form(generic).reader(module, self._blaming).read()
+        for op in module.ops:
+            if isinstance(op, FuncOp):
+                with self._blaming(op):
+                    _check_signature(op)
+        return module
+
     def location_at(self, position: int) -> Location:
         index = bisect.bisect_right(self._line_starts, position) - 1
         return Location(self.file, self.first_line + index, position - self._line_starts[index] + 1)
 
     def parse_operation(self) -> Operation:
-        start = self.pos
-        with self._errors_at(start):
+        place = self.location_at(self.pos)
+        with _errors_at(place):
             op = super().parse_operation()
-            if isinstance(op, FuncOp):
-                _check_signature(op)
         if not (self._written_locations and any(location_of(op))):
-            op.location = LocationAttr(self.location_at(start))  # pyright: ignore
+            op.location = LocationAttr(place)  # pyright: ignore
+        self._places[op] = place if self._own_places else location_of(op)
         return op
 
     def parse_tensor_op(self, kind: OpKind) -> TensorOp:
         operands: list[SSAValue] = []
         if self.text.startswith("%", self.pos):
             operands = self.parse_comma_separated_list(self.Delimiter.NONE, self._parse_defined)
-        read_data = self._parse_optional_data()
-        attrs = parse_attrs(self)
+        read_data = self.data.parse_optional(self, self.location_at)
+        attrs, attributes = parse_attrs(self, self._parse_typed_data), {}
+        if self.parse_optional_keyword("attributes"):
+            attributes = self.parse_optional_attr_dict()
         types: list[TensorType] = []
         if self.parse_optional_punctuation(":"):
             types = self.parse_comma_separated_list(self.Delimiter.NONE, self._parse_tensor_type)
-        if read_data is not None and types:
-            attrs["value"] = read_data(types[0])
+        if read_data is not None:
+            attrs["value"] = read_data(types[0]) if types else Constant(np.empty(0))
         try:
-            return kind.op_class(operands, types, kind.complete(attrs), None)
+            op = kind.op_class(operands, types, kind.complete(attrs), None)
         except InvalidOp as error:
             raise InvalidOp(f"{kind.name}: {error.message}") from None
+        for name, item in attributes.items():
+            op.attributes[name] = dense_attribute(item.data) if isinstance(item, DataAttr) else item
+        self._type_earlier_data(op, read_data)
+        return op
+
+    def _type_earlier_data(self, op: TensorOp, read_data: ReadData | None) -> None:
+        """Release 0.1 wrote a variable's initial value with no type. The next read has that."""
+        name = op.attrs.get("name", "")
+        if read_data is not None and not op.outputs:
+            check(name not in self._untyped, f"{op.name}: its data needs a type")
+            self._untyped[name] = op, read_data
+        elif op.outputs and name and name in self._untyped:
+            variable, read_data = self._untyped.pop(name)
+            variable.attrs = {**variable.attrs, "value": read_data(op.output.type)}
 
     def parse_optional_type(self) -> TypeAttribute | None:
         if not self.text.startswith("tensor", start := self.pos):
-            if self.text.startswith("(", start):
-                return super().parse_optional_type()
-            return i64 if self.parse_optional_keyword("i64") else None  # of an integer attribute
-        if (match := match_text(self, TYPE)) is None:
+            return super().parse_optional_type()
+        if (match := self.match(TYPE)) is None:
             self.raise_error("expected a type such as tensor<2x3xf32>")
-        with self._errors_at(start):
+        if WrittenType.pattern.search(match[0]):
+            return WrittenType(match[0])
+        try:
             return parse_type(match[0])
+        except CompileError as error:
+            error.location = self.location_at(start)
+            raise
+
+    def parse_optional_attribute(self) -> Attribute | None:
+        if self.text.startswith("dense", self.pos) and (data := self._parse_typed_data()):
+            return DataAttr(data)
+        if self.text.startswith("loc(", self.pos):
+            return self.parse_optional_location()
+        return super().parse_optional_attribute()
 
     def parse_optional_location(self) -> Any:
-        if (match := match_text(self, _PLAIN_LOCATION)) is not None:
-            module, file, line, column = match.groups()
-            return LocationAttr(Location(file, int(line), int(column), module))
-        parsed, module = super().parse_optional_location(), ""
-        if isinstance(parsed, NameLoc):
-            parsed, module = parsed.location, parsed.desc.data
-        if isinstance(parsed, FileLineColLoc):
-            place = parsed.filename.data, parsed.line.data, parsed.column.data
-            return LocationAttr(Location(*place, module))
-        return LocationAttr(Location(module=module)) if module else None
+        location = self._locations.parse_optional(self)
+        return None if location is None else LocationAttr(location)
 
-    def _get_op_by_name(self, name: str) -> type[Operation]:
-        if name not in KINDS and (home := _TARGET_DIALECTS.get(name.partition(".")[0])):
-            import_module(home)
-        if name in KINDS:
-            return KINDS[name].op_class
-        if self.ctx.get_optional_op(name, dialect_stack=self._parser_state.dialect_stack) is None:
+    def op_named(self, name: str, dialects: Sequence[str]) -> type[Operation]:
+        if name not in KINDS:
+            for full_name in (name, *(f"{dialect}.{name}" for dialect in dialects)):
+                if full_name in _STRUCTURE:
+                    return _STRUCTURE[full_name]
+            load_dialect(name.partition(".")[0])
+        if self.text.startswith("(", self.pos):  # the generic form, which `_finished` converts
+            return _unregistered(name)
+        if name not in KINDS:
             raise unknown_name("op", name, KINDS)
-        return super()._get_op_by_name(name)
+        return KINDS[name].op_class
 
     def _parse_defined(self) -> SSAValue:
         operand = self.parse_unresolved_operand()
@@ -164,40 +224,30 @@ class ModuleParser(Parser):
         return values[operand.index]
 
     def _parse_tensor_type(self) -> TensorType:
+        start = self.pos
         if not isinstance(type_ := self.parse_optional_type(), TensorType):
-            self.raise_error("expected a type such as tensor<2x3xf32>")
+            self.raise_error("expected a type such as tensor<2x3xf32>", start)
         return type_
 
-    def _parse_optional_data(self) -> Callable[[TensorType], Constant] | None:
-        """Parses `dense<...>` or `weights<"name">`, which can be read once their type is known."""
-        if (match := match_text(self, _DENSE)) is not None:
-            return lambda type_: Constant(parse_dense(match[1], type_.shape, type_.storage))
-        if self.parse_optional_keyword("weights") is None:
+    def _parse_typed_data(self) -> Constant | None:
+        if (read_data := self.data.parse_optional(self, self.location_at)) is None:
             return None
-        with self.in_angle_brackets():
-            name = self.parse_str_literal()
-        location = self.location_at(self.pos)
-        return lambda type_: self._weights(name, tensor(type_.shape, type_.storage), location)
+        self.parse_punctuation(":")
+        if not isinstance(type_ := self.parse_optional_type(), TensorType | WrittenType):
+            self.raise_error("expected a type such as tensor<2x3xf32>")
+        return read_data(type_)
 
-    def _weights(self, name: str, type_: TensorType, location: Location) -> Constant:
-        def refuse() -> Array:
-            advice = "this IR was saved without its weights"
-            raise CompileError(f"the data of '{name}' is missing: {advice}", location)
+    def _blaming(self, op: Operation) -> AbstractContextManager[None]:
+        return _errors_at(self._places.get(op) or location_of(op))
 
-        if self.weights is None:
-            return Constant.deferred(type_.shape, type_.dtype, refuse, (name, type_), name, steps=0)
-        array = self.weights.get(name)
-        if array is None or not _fills(array, type_):
-            raise CompileError(f"the weights have no {type_} called '{name}': are they this IR's?")
-        return Constant(np.broadcast_to(array, type_.shape), name)
 
-    @contextmanager
-    def _errors_at(self, position: int) -> Iterator[None]:
-        try:
-            yield
-        except CompileError as error:
-            error.location = error.location or self.location_at(position)
-            raise
+@contextmanager
+def _errors_at(place: Location) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        error.location = error.location or place
+        raise
 
 
 def _check_signature(op: FuncOp) -> None:
@@ -211,9 +261,3 @@ def _check_signature(op: FuncOp) -> None:
     leading = list(declared.outputs)[: len(function.written_inputs)]
     fits = written == leading and len(written) == len(function.written_inputs)
     check(fits, "nn.written_inputs must list the inputs whose new values lead the results")
-
-
-def _fills(array: Array, type_: TensorType) -> bool:
-    """Whether `array` has this type, but for axes along which it repeats."""
-    fits = all(stored in (1, size) for stored, size in zip(array.shape, type_.shape))
-    return fits and (array.ndim, array.dtype) == (type_.rank, type_.dtype)

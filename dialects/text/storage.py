@@ -1,7 +1,8 @@
 """IR in files and pipes: text, and the large constants that it names.
 
 A file has its weights in a safetensors file beside it. A pipe has the same bytes after the text,
-as hexadecimal comments, so that it stays text for every other tool.
+as hexadecimal comments, so that it stays text for every other tool. The generic form holds them
+as MLIR's resources.
 """
 
 import binascii
@@ -12,7 +13,7 @@ import re
 import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -22,8 +23,11 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.files import PathLike, atomic_file, file_errors, is_stream
+from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.literals import inline_data, quote, unquote
+from fxdsl.dialects.text import resources
 from fxdsl.dialects.text import weights as safetensors
-from fxdsl.dialects.text.literals import quote, unquote
+from fxdsl.dialects.text.generic import generic_form
 from fxdsl.dialects.text.parser import parse_module
 from fxdsl.dialects.text.printer import ModulePrinter
 from fxdsl.dialects.types import Array
@@ -37,7 +41,7 @@ _HEADER = re.compile(
     r"(?P<rest>.*)",
     re.MULTILINE,
 )
-_NAMED = re.compile(r"^[^/\n]*weights<", re.M)
+_NAMED = re.compile(r"^[^/\n]*(?:weights|dense_resource)<", re.M)
 _SEPARATOR = re.compile(r"\s*// -{5,}\s*")
 _DATA, _BYTES_PER_LINE = "//= ", 1 << 16
 
@@ -51,15 +55,17 @@ class Source:
     path: Path | None = None
     first_line: int = 1
     attached: bytes | bytearray = b""
+    blobs: Mapping[str, bytes] = field(default_factory=dict)
 
     def parse(self) -> ModuleOp:
-        return parse_module(self.text, self.name, self._weights(), self.first_line)
+        return parse_module(self.text, self.name, self._weights(), self.first_line, self.blobs)
 
     @property
     def lacks_weights(self) -> bool:
         """Whether the text names weights that it came without, as a test's often does."""
         header = _HEADER.search(self.text)
-        return not (header and header["weights"]) and bool(_NAMED.search(self.text))
+        has_data = self.blobs or (header and header["weights"])
+        return not has_data and bool(_NAMED.search(self.text))
 
     def _weights(self) -> Mapping[str, Array] | None:
         if (header := _HEADER.search(self.text)) is None:
@@ -113,20 +119,32 @@ def read_sources(
     stream: BinaryIO, name: str, path: Path | None = None, split: bool = False
 ) -> list[Source]:
     """The module in a stream or, with `split`, those between its `// -----` lines."""
-    sources, text, attached, first_line = [], [], bytearray(), 1
+    sources, text, attached, blobs, first_line = [], [], bytearray(), None, 1
     try:
         with io.TextIOWrapper(stream, "utf-8-sig") as lines:
             for number, line in enumerate(chain(lines, [None]), 1):
                 if line is None or (split and _SEPARATOR.fullmatch(line)):
-                    sources.append(Source("".join(text), name, path, first_line, attached))
-                    text, attached, first_line = [], bytearray(), number + 1
+                    whole = "".join(text)
+                    sources.append(Source(whole, name, path, first_line, attached, blobs or {}))
+                    text, attached, blobs, first_line = [], bytearray(), None, number + 1
                 elif line.startswith(_DATA):
                     attached += _from_hexadecimal(line[len(_DATA) :], Location(name, number))
+                elif blobs is not None or line.startswith(resources.START):
+                    # Decoded line by line, so that the hexadecimal text is never held whole.
+                    blobs = {} if blobs is None else blobs
+                    text.append(_take_blobs(line, blobs, Location(name, number)))
                 else:
                     text.append(line)
     except UnicodeDecodeError:
         raise CompileError(f"{name} is not IR: expected text in UTF-8") from None
     return sources
+
+
+def _take_blobs(line: str, blobs: dict[str, bytes], place: Location) -> str:
+    try:
+        return resources.take_blobs(line, blobs)
+    except CompileError as error:
+        raise CompileError(error.message, place) from None
 
 
 def _from_hexadecimal(digits: str, place: Location) -> bytes:
@@ -157,12 +175,16 @@ def save_module(
     preamble: str = "",
     weights: bool = True,
     locations: bool = True,
+    generic: bool = False,
 ) -> None:
-    """Writes `preamble` and the IR to `path`, and its large constants beside it."""
-    if is_stream(path):
+    """Writes `preamble` and the IR to `path`, and its large constants beside it.
+
+    With `generic`, it is one file in MLIR's generic form.
+    """
+    if generic or is_stream(path):
         with atomic_file(path) as stream:
             stream.write(preamble.encode())
-            return write_stream(module, stream, weights, locations)
+            return write_stream(module, stream, weights, locations, generic)
     printer = ModulePrinter(locations)
     text, header = printer.text_of(module), f"// fxdsl-ir {FORMAT_VERSION}"
     with ExitStack() as files:
@@ -191,9 +213,15 @@ def _write_weights(file: BinaryIO, weights: Mapping[str, Constant]) -> str:
 
 
 def write_stream(
-    module: ModuleOp, stream: BinaryIO, weights: bool = True, locations: bool = True
+    module: ModuleOp,
+    stream: BinaryIO,
+    weights: bool = True,
+    locations: bool = True,
+    generic: bool = False,
 ) -> None:
     """Writes the IR and, unless told otherwise, its large constants after it."""
+    if generic:
+        return _write_generic(module, stream, weights, locations)
     printer = ModulePrinter(locations)
     text, weights = printer.text_of(module), weights and bool(printer.weights)
     stream.write(f"// fxdsl-ir {FORMAT_VERSION}{' weights below' * weights}\n{text}".encode())
@@ -204,3 +232,12 @@ def write_stream(
                 # In upper case, no op's name can be found in it.
                 digits = binascii.b2a_hex(data[start : start + _BYTES_PER_LINE]).upper()
                 stream.write(b"".join((_DATA.encode(), digits, b"\n")))
+
+
+def _write_generic(module: ModuleOp, stream: BinaryIO, weights: bool, locations: bool) -> None:
+    printer = generic_form(op.name for op in all_ops(module)).printer(module, locations)
+    stream.write(f"// fxdsl-ir {FORMAT_VERSION}\n{printer.text()}".encode())
+    # The few small ones are not weights: they are resources to keep all their bits.
+    blobs = {k: c for k, c in printer.resources.items() if weights or inline_data(c) is not None}
+    if blobs:
+        resources.write_blobs(blobs, stream)

@@ -1,22 +1,23 @@
-"""The text of tensor types. Whole types are matched at once: token by token is ten times slower."""
+"""Parsing tensor types. A whole type is matched at once: token by token is ten times slower."""
 
-import math
 import re
 from functools import lru_cache
+from typing import NoReturn
 
 import numpy as np
+from xdsl.ir import BuiltinAttribute, Data, TypeAttribute
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
 
 from fxdsl.dialects.errors import CompileError, check, unknown_name
 from fxdsl.dialects.symbols import parse_dim
 from fxdsl.dialects.types import (
-    DTYPE_NAMES,
     DTYPES,
     FLOATS,
     DType,
     Quantization,
     Shape,
     TensorType,
-    finite_range,
     tensor,
 )
 
@@ -28,45 +29,29 @@ _UNIFORM = re.compile(
 )
 
 
-def format_float(number: float | np.floating) -> str:
-    """The shortest digits that read back alike, with the dot that MLIR needs."""
-    digits, e, exponent = str(number).partition("e")
-    needs_dot = "." not in digits and math.isfinite(number)
-    return digits + ".0" * needs_dot + e + exponent
+class WrittenType(Data[str], BuiltinAttribute, TypeAttribute):
+    """A tensor type that only the generic form has: with `?`, `i4`, `i48` or `index`."""
 
+    name = "nn.written_type"
+    pattern = re.compile(r"\?|[<x](?:i4|i48|index)>$")
 
-def format_type(type_: TensorType) -> str:
-    element = DTYPE_NAMES[type_.dtype]
-    if (quant := type_.quant) is not None:
-        storage = DTYPE_NAMES[quant.storage].replace("ui", "u")
-        if (quant.lowest, quant.highest) != finite_range(quant.storage):
-            storage += f"<{quant.lowest}:{quant.highest}>"
-        element = f"!quant.uniform<{storage}:{element}{_format_parameters(quant, type_.shape)}>"
-    return f"tensor<{''.join(f'{size}x' for size in type_.shape)}{element}>"
+    @property
+    def bits(self) -> int | None:
+        """The width of an integer that NumPy lacks."""
+        return int(match[1]) if (match := re.search(r"i(48?)>$", self.data)) else None
 
+    def widened(self) -> str:
+        """The text, with the element type that holds such an integer."""
+        return re.sub(r"(i48|index)>$", "i64>", re.sub(r"i4>$", "i8>", self.data))
 
-def _format_parameters(quant: Quantization, shape: Shape) -> str:
-    pairs = [
-        format_float(scale) + (f":{zero_point}" if zero_point else "")
-        for scale, zero_point in zip(
-            quant.scale.ravel().tolist(), quant.zero_point.ravel().tolist()
-        )
-    ]
-    if quant.per_tensor:
-        return f", {pairs[0]}"
-    blocks = {axis: shape[axis] // quant.scale.shape[axis] for axis in quant.axes}
-    if list(blocks.values()) == [1]:
-        return f":{quant.axes[0]}, {{{', '.join(pairs)}}}"
-    sizes = ", ".join(f"{axis}:{block}" for axis, block in blocks.items())
-    return f":{{{sizes}}}, {nest(pairs, quant.scale.shape, '{}')}"
+    def print_builtin(self, printer: Printer) -> None:
+        printer.print_string(self.data)
 
+    print_parameter = print_builtin
 
-def nest(items: list[str], shape: Shape, brackets: str) -> str:
-    """`items` as nested lists of `shape`."""
-    for size in reversed(shape):
-        rows = (", ".join(items[start : start + size]) for start in range(0, len(items), size))
-        items = [f"{brackets[0]}{row}{brackets[1]}" for row in rows]
-    return items[0]
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> NoReturn:
+        parser.raise_error("write this type as tensor<...>")
 
 
 def parse_type(text: str) -> TensorType:

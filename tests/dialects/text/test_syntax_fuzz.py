@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.text.lexer import MAX_NESTING
+from fxdsl.dialects.xdsl_internals import MAX_NESTING
 from fxdsl.dialects.text.parser import parse_module
 from fxdsl.dialects.text.printer import print_module
 
