@@ -24,20 +24,24 @@ def read_ir(path: str, split: bool = False) -> list[storage.Source]:
     return storage.read_sources(sys.stdin.buffer, "<stdin>", split=split)
 
 
-def write_ir(module: ModuleOp, path: str, weights: bool = True, locations: bool = True) -> None:
+def write_ir(
+    module: ModuleOp, path: str, weights: bool = True, locations: bool = True, generic: bool = False
+) -> None:
     if path == "-":
-        write_parts([(module, weights)], path, locations)
+        write_parts([(module, weights)], path, locations, generic)
     else:
-        storage.save_module(module, path, weights=weights, locations=locations)
+        storage.save_module(module, path, weights=weights, locations=locations, generic=generic)
 
 
-def write_parts(parts: Sequence[tuple[ModuleOp, bool]], path: str, locations: bool = True) -> None:
+def write_parts(
+    parts: Sequence[tuple[ModuleOp, bool]], path: str, locations: bool = True, generic: bool = False
+) -> None:
     """Writes modules one after another, each followed by its weights if its flag says so."""
     with _standard_output() if path == "-" else atomic_file(path) as stream:
         is_kept = not stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)  # no terminal or null device
         for index, (module, weights) in enumerate(parts):
             stream.write(storage.SEPARATOR if index else b"")
-            storage.write_stream(module, stream, weights and is_kept, locations)
+            storage.write_stream(module, stream, weights and is_kept, locations, generic)
 
 
 @contextmanager

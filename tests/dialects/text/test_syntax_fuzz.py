@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.xdsl_internals import MAX_NESTING
 from fxdsl.dialects.text.parser import parse_module
 from fxdsl.dialects.text.printer import print_module
+from fxdsl.dialects.xdsl_internals import MAX_NESTING
 
 SEEDS = (Path(__file__).with_name("samples") / "syntax.mlir").read_text().split("// -----")
 TOKEN = re.compile(r'\d+|[\w.]+|"[^"\n]*"|\s+|.')
