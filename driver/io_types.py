@@ -5,8 +5,40 @@ from collections.abc import Sequence
 import numpy as np
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.function import Function
 from fxdsl.dialects.interpreter import check_inputs
+from fxdsl.dialects.nn.shapes import inverse
 from fxdsl.dialects.types import FLOATS, I32, I64, INTEGERS, Array, TensorType, finite_range
+from fxdsl.targets.dim_orders import ports_of
+
+
+def stored_inputs(
+    arrays: Sequence[Array], source: Sequence[TensorType], lowered: Function
+) -> list[Array]:
+    """A call's inputs, whose types are `source`, as a runner of the lowered method takes them."""
+    ports = ports_of(lowered)[0]
+    carried = to_target(arrays, source, [port.declared_type for port in ports])
+    return [x.transpose(p.dim_order) if p.dim_order else x for x, p in zip(carried, ports)]
+
+
+def model_outputs(
+    arrays: Sequence[Array], source: Sequence[TensorType], lowered: Function
+) -> list[Array]:
+    """What a runner of the lowered method gives, in the model's own types, which are `source`."""
+    ports = ports_of(lowered)[1]
+    declared = [
+        x.reshape(port.type.shape).transpose(inverse(port.dim_order)) if port.dim_order else x
+        for x, port in zip(arrays, ports, strict=True)
+    ]
+    return from_target(declared, source, [port.declared_type for port in ports])
+
+
+def to_port_types(arrays: Sequence[Array], ports: Sequence[TensorType]) -> list[Array]:
+    """Inputs or outputs that a call has had, in the types that the compiled method has."""
+    return [
+        x if (x.dtype, x.ndim) == (type_.storage, type_.rank) else _carried(index, x, type_)
+        for index, (x, type_) in enumerate(zip(arrays, ports))
+    ]
 
 
 def to_target(

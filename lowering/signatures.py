@@ -1,13 +1,17 @@
-"""Changing the types that a function takes."""
+"""Changing the types that a function takes and gives."""
 
 from collections.abc import Callable
 
-from fxdsl.dialects.builder import Builder
-from fxdsl.dialects.function import Function
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import Builder, rebuild
+from fxdsl.dialects.function import Function, methods
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import TensorType
 from fxdsl.lowering.engine import erase_dead
+from fxdsl.lowering.passes import define_pass
 
 
 def retype_input(
@@ -15,7 +19,7 @@ def retype_input(
 ) -> None:
     """Gives an input another type. Its users then read what `restore` builds from it."""
     uses = list(argument.uses)
-    argument._type = type_
+    argument.set_type(type_)
     with Builder(function.block.first_op or function.block):
         restored = restore(argument)
     for use in uses:
@@ -33,3 +37,25 @@ def absorb_conversions(function: Function, conversion: OpKind) -> None:
                 user.output.replace_all_uses_with(argument)
             erase_dead(users)
             retype_input(function, argument, types.pop(), lambda same: same)
+
+
+@define_pass("quantize-signatures")
+def QUANTIZE_SIGNATURES(module: ModuleOp) -> None:
+    """Makes methods take and give integers where they would only convert from and to floats."""
+    for function in methods(module):
+        absorb_conversions(function, quant.quantize)
+        outputs = function.outputs
+        function.set_outputs([_before_dequantizing(value) or value for value in outputs])
+        erase_dead(value.producer for value in outputs if value.kind)
+
+
+def _before_dequantizing(value: Value) -> Value | None:
+    """The quantized form of a dequantized value, also where a transpose has sunk below that."""
+    if value.kind is quant.dequantize:
+        return value.inputs[0]
+    if value.kind in (nn.transpose, nn.reshape):
+        stored = _before_dequantizing(value.inputs[0])
+        if stored and stored.quant and stored.quant.per_tensor:
+            with Builder(value.producer):
+                return rebuild(value.producer, stored)
+    return None

@@ -24,6 +24,7 @@ from fxdsl.frontend.mutation import functionalized
 from fxdsl.frontend.tensors import to_numpy, to_torch
 from fxdsl.quantization.precision import matching_patterns
 from fxdsl.targets.base import Binary, Runner, Target
+from fxdsl.targets.pte.c_header import Signature
 
 State = dict[str, torch.Tensor]
 
@@ -183,8 +184,9 @@ def _run_part(part: Part, operands: Sequence[torch.Tensor]) -> list[torch.Tensor
 class PartialArtifact(Artifact):
     """An artifact with ops on the CPU. Its `module` holds only the target's parts."""
 
-    def run_arrays(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
-        name = self._method(method, inputs)
-        check_inputs(inputs, self.conventions[name].input_types)
-        self._runner = self._runner or self.binary.load()
-        return self._runner.run(inputs, name)
+    def signature(self, method: str) -> Signature:
+        return self.conventions[method].input_types, self.conventions[method].output_types
+
+    def run_on(self, runner: Runner, inputs: Sequence[Array], method: str) -> list[Array]:
+        check_inputs(inputs, self.conventions[method].input_types)
+        return runner.run(inputs, method)

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fxdsl.dialects.errors import CompileError, Refusal, Unsupported
-from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, Array
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn import htp, tensors
 from fxdsl.targets.qnn.compiler import Compiler, Op, Tensor
+from fxdsl.targets.qnn.contexts import Graph
 from fxdsl.targets.qnn.estimates import Cycles
 from fxdsl.targets.qnn.float16 import LARGEST
-from fxdsl.targets.qnn.signature import graph_inputs, graph_outputs
 
 MAX_CONTEXT_BYTES = (1 << 32) - 1
 """ExecuTorch's `QnnBackendCache.cpp` passes a context's size as a uint32."""
@@ -39,13 +38,13 @@ class Context(NamedTuple):
     sdk_version: str
 
 
-def compile_context(functions: Sequence[Function], options: bytes, target: str) -> Context:
+def compile_context(graphs: Sequence[Graph], options: bytes, target: str) -> Context:
     weights: dict[Hashable, Array] = {}
-    graphs = [_Graph(function, weights) for function in functions]
-    ops = [op for graph in graphs for op in graph.ops]
-    refusals = [refusal for graph in graphs for refusal in graph.refusals]
     # The runtime looks a graph up by the name of its method.
-    wrappers = {function.name: [*graph.ops.values()] for function, graph in zip(functions, graphs)}
+    wrapped = {graph.method.name: _Wrappers(graph, weights) for graph in graphs}
+    ops = [op for graph in wrapped.values() for op in graph.ops]
+    refusals = [refusal for graph in wrapped.values() for refusal in graph.refusals]
+    wrappers = {name: [*graph.ops.values()] for name, graph in wrapped.items()}
     with closing(htp.isolated("HTP's compiler", partial(Compiler, wrappers, options))) as compiler:
         version = compiler.call("sdk_version")
         for index in compiler.call("refused", range(len(ops))):
@@ -71,18 +70,18 @@ def compile_context(functions: Sequence[Function], options: bytes, target: str) 
     return Context(context, traffic, cycles, version)
 
 
-class _Graph:
-    """One function's wrappers. Names are numbers: the runtime acts on words such as `mutbuf_`."""
+class _Wrappers:
+    """One graph's wrappers. Names are numbers: the runtime acts on words such as `mutbuf_`."""
 
-    def __init__(self, function: Function, weights: dict[Hashable, Array]) -> None:
+    def __init__(self, graph: Graph, weights: dict[Hashable, Array]) -> None:
         self.weights = weights
         self.tensors: dict[Hashable, Tensor] = {}
-        inputs, outputs = enumerate(graph_inputs(function)), enumerate(graph_outputs(function))
+        inputs, outputs = enumerate(graph.inputs), enumerate(graph.outputs)
         self.ports = {value: (f"input_{index}", "APP_WRITE") for index, value in inputs}
         self.ports |= {value: (f"output_{index}", "APP_READ") for index, value in outputs}
         self.ops: dict[TensorOp, Op] = {}
         self.refusals: list[Refusal] = []
-        for op in (op for op in function.ops if op.kind in qnn.PACKAGES):
+        for op in graph.ops:
             try:
                 self.ops[op] = self._op(op)
             except CompileError as error:

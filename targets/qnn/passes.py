@@ -10,8 +10,11 @@ from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.signatures import QUANTIZE_SIGNATURES
+from fxdsl.targets.dim_orders import APPLY_DIM_ORDERS
+from fxdsl.targets.qnn.caches import WRITE_CACHES_BY_ROWS
 from fxdsl.targets.qnn.float16 import widen_bfloat16
-from fxdsl.targets.qnn.signature import fit_runtime, quantize_ports
+from fxdsl.targets.qnn.signature import fit_runtime, quantize_ports, use_float16_ports
 
 
 @define_pass("widen-bfloat16")
@@ -28,6 +31,13 @@ def ABSORB_STORAGE_CASTS(module: ModuleOp) -> None:
         quantize_ports(function)
 
 
+@define_pass("float16-signatures")
+def FLOAT16_SIGNATURES(module: ModuleOp) -> None:
+    """Makes methods take and give float16 in place of float32."""
+    for function in methods(module):
+        use_float16_ports(function)
+
+
 @define_pass("fit-qnn-runtime")
 def FIT_RUNTIME(module: ModuleOp) -> None:
     """Adds the copies that make ExecuTorch's runtime bind each input and output rightly."""
@@ -35,7 +45,7 @@ def FIT_RUNTIME(module: ModuleOp) -> None:
         fit_runtime(function)
 
 
-def lowering_steps(preparations: RuleSet, rules: RuleSet, target: str) -> Sequence[Pass]:
+def lowering_steps(preparations: RuleSet, rules: RuleSet, target: str, io: str) -> Sequence[Pass]:
     @define_pass(preparations.name, preparations)
     def prepare(module: ModuleOp) -> None:
         """Fits constants to float16, and quantized types to the encodings that HTP has."""
@@ -46,4 +56,15 @@ def lowering_steps(preparations: RuleSet, rules: RuleSet, target: str) -> Sequen
         """Rewrites each `nn` op to `qnn` ops, or lists all that HTP cannot run."""
         lower(module, rules, target)
 
-    return [NARROW_INTEGERS, WIDEN_BFLOAT16, ABSORB_STORAGE_CASTS, prepare, convert, FIT_RUNTIME]
+    return [
+        APPLY_DIM_ORDERS,
+        NARROW_INTEGERS,
+        WIDEN_BFLOAT16,
+        ABSORB_STORAGE_CASTS,
+        *([FLOAT16_SIGNATURES] if io == "float16" else []),
+        WRITE_CACHES_BY_ROWS,
+        prepare,
+        *([QUANTIZE_SIGNATURES] if io == "quantized" else []),  # to HTP's own encodings
+        convert,
+        FIT_RUNTIME,
+    ]

@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -12,9 +12,12 @@ import numpy as np
 
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.interpreter import check_inputs
+from fxdsl.dialects.nn.shapes import inverse
 from fxdsl.dialects.types import Array, TensorType, tensor
 from fxdsl.targets.base import Runner
-from fxdsl.targets.pte import SCALAR_TYPES, Delegate, Method, write_pte
+from fxdsl.targets.pte import Call, Delegate, Method, Port, write_pte
+from fxdsl.targets.pte.editing import INITIAL_STATE
+from fxdsl.targets.pte.reader import Program, Tensor
 from fxdsl.targets.qnn import htp, tensors
 from fxdsl.targets.qnn.options import SPEC_KEY, QnnOptions, compile_spec
 from fxdsl.targets.qnn.socs import DEFAULT_SOC, SOCS
@@ -27,7 +30,6 @@ _ADVICE = {
     "Shared weights buffer": "this file's methods share their weights, which a device can load "
     'but the emulator cannot; to run the file here, compile it for the target "qnn:unshared"',
 }
-_DTYPES = {code: dtype for dtype, code in SCALAR_TYPES.items()}
 _QNN_DTYPES = {
     f"QNN_DATATYPE_{name}": dtype
     for dtype, name in (*tensors.PLAIN_TYPES.items(), *tensors.FIXED_TYPES.items())
@@ -40,12 +42,19 @@ def delegate_for(context: bytes, options: bytes) -> Delegate:
     return Delegate(htp.BACKEND, header + context, {SPEC_KEY: options})
 
 
-class Emulator(Runner):
-    """A loaded `.pte`. It lives in a child process, and keeps its state there."""
+def context_of(delegate: Delegate) -> memoryview:
+    return memoryview(delegate.blob)[_HEADER.size :]
 
-    def __init__(self, program: bytes) -> None:
+
+class Emulator(Runner):
+    """A loaded `.pte`. It lives in a child process, and keeps its state there.
+
+    With `as_stored`, a channels-last array has its axes in the order that they have in memory.
+    """
+
+    def __init__(self, program: bytes, as_stored: bool = False) -> None:
         try:
-            self._child = htp.isolated("the HTP emulator", partial(_Program, program))
+            self._child = htp.isolated("the HTP emulator", partial(_Program, program, as_stored))
         except CompileError as error:
             if "unknown custom config socModel" in error.message:
                 raise htp.mismatch_error() from None
@@ -55,6 +64,9 @@ class Emulator(Runner):
             name: [tensor(*port) for port in ports]
             for name, ports in self._child.call("inputs").items()
         }
+
+    def read_state(self) -> Mapping[str, Array]:
+        return self._child.call("read_state")
 
     def input_types(self, method: str | None = None) -> Sequence[TensorType]:
         return self._inputs[self._method(method)]
@@ -83,45 +95,77 @@ def load_runtime() -> ModuleType:
 
 
 class _Program:
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, as_stored: bool) -> None:
+        self.data, self.as_stored = data, as_stored
         self.program = load_runtime()._load_program_from_buffer(data)
-        names = map(self.program.get_method_name, range(self.program.num_methods()))
+        self.declared = Program(data).methods
         # Loading a method sets its state to the initial values, so all load before any runs.
-        self.methods = {name: self.program.load_method(name) for name in names}
+        self.methods = {name: self.program.load_method(name) for name in self.declared}
+        self.shared: dict[str, Any] = {}
+        """The state that each method takes after its own inputs."""
+        if giving := self.declared.pop(INITIAL_STATE, None):
+            names = (buffer.name for buffer in giving.outputs)
+            self.shared = dict(zip(names, self.methods.pop(INITIAL_STATE)([])))
+
+    def _inputs(self, method: str) -> list[Tensor]:
+        return [port for port in self.declared[method].inputs if port.name not in self.shared]
 
     def inputs(self) -> dict[str, list[Any]]:
-        ports = {}
-        for name in self.methods:
-            meta = self.program.method_meta(name)
-            infos = map(meta.input_tensor_meta, range(meta.num_inputs()))
-            ports[name] = [(info.sizes(), _DTYPES[info.dtype()]) for info in infos]
-        return ports
+        return {
+            name: [
+                (port.stored_shape if self.as_stored else port.type.shape, port.type.dtype)
+                for port in self._inputs(name)
+            ]
+            for name in self.declared
+        }
 
     def run(self, name: str, inputs: Sequence[Array]) -> list[Array]:
-        from fxdsl.frontend.tensors import to_numpy, to_torch
+        from fxdsl.frontend.tensors import to_torch
 
-        # The runtime insists on PyTorch's own strides, even where there are no elements.
-        outputs = self.methods[name]([t.new_empty(t.shape).copy_(t) for t in map(to_torch, inputs)])
-        return [to_numpy(output) for output in outputs]
+        arguments = []
+        for port, given in zip(self._inputs(name), map(to_torch, inputs)):
+            given = given if self.as_stored else given.permute(port.dim_order)
+            # The runtime insists on PyTorch's own strides, even where there are no elements.
+            stored = given.new_empty(given.shape).copy_(given)
+            arguments.append(stored.permute(inverse(port.dim_order)))
+        state = self.shared.values() if self.declared[name].inputs else ()
+        outputs = [*map(_as_array, self.methods[name]([*arguments, *state]))]
+        for index, port in enumerate(self.declared[name].outputs if self.as_stored else ()):
+            outputs[index] = outputs[index].transpose(port.dim_order)
+        return outputs
+
+    def read_state(self) -> dict[str, Array]:
+        own = {
+            name: self.methods[method.name].get_attribute(name)
+            for method in self.declared.values()
+            for name in method.buffers.keys() - self.shared
+        }
+        return {name: _as_array(buffer) for name, buffer in (own | self.shared).items()}
+
+
+def _as_array(output: Any) -> Array:
+    from fxdsl.frontend.tensors import to_numpy
+
+    return to_numpy(output) if hasattr(output, "shape") else np.asarray(output)
 
 
 def program_for(context: bytes) -> bytes:
     """A `.pte` around a bare context binary, with the graphs' own inputs and outputs."""
     delegate = delegate_for(context, compile_spec(SOCS[DEFAULT_SOC], QnnOptions()))
     reading = partial(_signatures, context, delegate.specs[SPEC_KEY])
-    graphs = htp.isolated("QNN's reader of context binaries", reading).call("copy")
-    return write_pte(
-        [
-            Method(name, delegate, [tensor(*p) for p in inputs], [tensor(*p) for p in outputs])
-            for name, (inputs, outputs) in graphs.items()
-        ]
-    )
+    graphs, methods = htp.isolated("QNN's reader of context binaries", reading).call("copy"), []
+    for name, sides in graphs.items():
+        inputs, outputs = ({n: Port(tensor(*port)) for n, *port in side} for side in sides)
+        call = Call(delegate, [*inputs.values(), *outputs.values()])
+        numbered = sorted(outputs, key=lambda n: (len(n), n))  # output_2 before output_10
+        methods.append(Method(name, [*inputs.values()], [outputs[n] for n in numbered], [call]))
+    return write_pte(methods)
 
 
 def _signatures(context: bytes, options: bytes) -> dict[str, Any]:
     def port(wrapper: Any) -> tuple[Any, ...]:
-        return wrapper.GetDims().tolist(), _QNN_DTYPES[wrapper.GetDataType().name]
+        dtype = _QNN_DTYPES[wrapper.GetDataType().name]
+        return wrapper.GetName(), wrapper.GetDims().tolist(), dtype
 
     manager = htp.load_binding().QnnManager(options, context)
     if manager.Init().value != 0:

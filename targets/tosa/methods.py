@@ -7,7 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import Function, all_ops, functions, methods
 from fxdsl.dialects.types import Array
-from fxdsl.targets.pte import Delegate, Method
+from fxdsl.targets.dim_orders import ports_of
+from fxdsl.targets.pte import Call, Delegate, Method, Port, Update
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.boundary import settle_boundaries
 from fxdsl.targets.tosa.writer import write
@@ -25,9 +26,12 @@ class Graph(NamedTuple):
     writes: list[str]
 
     def method(self, delegate: Delegate) -> Method:
-        sides = self.source.inputs, self.source.outputs
-        inputs, outputs = ([value.type for value in side] for side in sides)
-        return Method(self.source.name, delegate, inputs, outputs, self.reads, self.writes)
+        (function,), (inputs, outputs) = methods(self.module), ports_of(self.source)
+        held = [Port(v.type, state=n) for n, v in zip(self.reads, function.inputs[len(inputs) :])]
+        written = [Port(value.type) for value in function.outputs[len(outputs) :]]
+        call = Call(delegate, [*inputs, *held, *outputs, *written])
+        updates = [Update(name, port) for name, port in zip(self.writes, written)]
+        return Method(self.source.name, inputs, outputs, [call], updates)
 
 
 def graphs(module: ModuleOp, file: memoryview) -> list[Graph]:

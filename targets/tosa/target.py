@@ -9,12 +9,14 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.lowering.conversion import lower
 from fxdsl.lowering.decompose.narrowing import NARROW_SIGNATURES
-from fxdsl.lowering.passes import Pass, define_pass
+from fxdsl.lowering.passes import Pass, define_pass, run_passes
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.signatures import QUANTIZE_SIGNATURES
 from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Runner, Target
+from fxdsl.targets.dim_orders import APPLY_DIM_ORDERS
 from fxdsl.targets.pte import Delegate, Method, write_pte
-from fxdsl.targets.tosa.boundary import QUANTIZE_SIGNATURES, flatten_high_ranks, settle_boundaries
+from fxdsl.targets.tosa.boundary import flatten_high_ranks, settle_boundaries
 from fxdsl.targets.tosa.control import VARIABLE_TYPES
 from fxdsl.targets.tosa.integer.tables import FUSE_TABLES
 from fxdsl.targets.tosa.methods import graphs, initial_state
@@ -23,15 +25,27 @@ from fxdsl.targets.tosa.runner import ReferenceModel
 from fxdsl.targets.tosa.writer import write
 
 
-def lowering_pass(rules: RuleSet, target: str) -> Pass:
-    @define_pass("lower-to-tosa", rules)
-    def lower_to_tosa(module: ModuleOp) -> None:
-        """Lowers to the `tosa` dialect, and decomposes what TOSA lacks."""
-        flatten_high_ranks(module)
-        lower(module, rules, target)
-        settle_boundaries(module)
+@define_pass("flatten-high-ranks")
+def FLATTEN_HIGH_RANKS(module: ModuleOp) -> None:
+    """Makes methods take and give a tensor above TOSA's highest rank as a vector."""
+    flatten_high_ranks(module)
 
-    return lower_to_tosa
+
+@define_pass("settle-boundaries")
+def SETTLE_BOUNDARIES(module: ModuleOp) -> None:
+    """Gives each output an operator of its own, as a file needs, and drops other identities."""
+    settle_boundaries(module)
+
+
+def lowering_pass(rules: RuleSet, target: str) -> Pass:
+    @define_pass("convert-to-tosa", rules)
+    def convert(module: ModuleOp) -> None:
+        """Rewrites each `nn` op to `tosa` ops, or lists all that TOSA cannot express."""
+        lower(module, rules, target)
+
+    steps = FLATTEN_HIGH_RANKS, convert, SETTLE_BOUNDARIES
+    doc = "Lowers to the `tosa` dialect, and decomposes what TOSA lacks."
+    return Pass("lower-to-tosa", lambda module: run_passes(module, steps), doc, rules=rules)
 
 
 @dataclass
@@ -79,7 +93,7 @@ class TosaTarget(Target):
 
     def lowering_passes(self) -> Sequence[Pass]:
         lowering = lowering_pass(self.rules, self.name)
-        return [NARROW_SIGNATURES, QUANTIZE_SIGNATURES, FUSE_TABLES, lowering]
+        return [APPLY_DIM_ORDERS, NARROW_SIGNATURES, QUANTIZE_SIGNATURES, FUSE_TABLES, lowering]
 
     def emit(self, module: ModuleOp) -> Binary:
         return TosaBinary(module, write(module))

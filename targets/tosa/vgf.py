@@ -57,7 +57,7 @@ class VgfBinary(TosaBinary):
         if suffix != ".vgf":
             return super().serialize(suffix)
         first, *others = self.compiled
-        if others or first.reads or first.writes:
+        if others or first.has_state:
             raise CompileError("a .vgf file holds one method and no state; save this as a .pte")
         return first.delegate.blob
 
