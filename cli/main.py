@@ -39,6 +39,10 @@ def make_parser() -> Parser:
     _run(command("run", "run_model:run", "run a compiled file on the vendor's tool, or IR", saved))
     _compare(command("compare", "subcommands:compare", "give a target's error layer by layer"))
     _reduce(command("reduce", "subcommands:reduce", "shrink a failing model to a small test"))
+    listing = commands.add_parser("targets", help="list the targets and their options")
+    listing.set_defaults(run="subcommands:targets")
+    listing.add_argument("names", nargs="*", metavar="TARGET", help="(default: one of each kind)")
+    extensions.add_load_option(listing)
     return parser
 
 
@@ -55,16 +59,20 @@ def _import(parser: Parser) -> None:
 def _compile(parser: Parser) -> None:
     add = parser.add_argument
     _add_target_options(parser)
-    add("-o", "--output", required=True, metavar="FILE", help=".tosa, .pte, .bin, .vgf or .mlir")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        metavar="FILE",
+        help="its suffix names the format",
+    )
     add("--fallback", action="store_true", help="leave what the target lacks to the CPU")
     add("-p", "--passes", action="append", default=[], help="more passes, after canonicalize")
-    add("--check", action="store_true", help="run the result, and fail if it differs from PyTorch")
-    add(
-        "--min-snr",
-        type=float,
-        metavar="DB",
-        help="what --check demands (default: 60 in f32, 30 in f16, 20 in bf16, 10 if quantized)",
-    )
+    checking = parser.add_mutually_exclusive_group().add_argument
+    checking("--check", action="store_true", help="print the proof, and run float TOSA too")
+    checking("--no-check", action="store_true", help="neither run the result nor repair it")
+    add("--choices", metavar="FILE", help="replay these choices, and skip the searches")
+    add("--save-choices", metavar="FILE", help="write the precisions and lowerings as .json")
     add("--summary", action="store_true", help="print op counts, memory and the vendor's figures")
     add_input_options(parser)
     extensions.add_workbench_options(parser)
@@ -101,6 +109,16 @@ def _reduce(parser: Parser) -> None:
 def _add_target_options(parser: Parser) -> None:
     add = parser.add_argument
     add("-t", "--target", required=True, help=_TARGET)
+    add(
+        "-O",
+        "--option",
+        action="append",
+        default=[],
+        type=_option,
+        metavar="KEY=VALUE",
+        help="an option of the target; `fxdsl targets` lists them",
+    )
+    add("--min-snr", type=float, metavar="DB", help="the SQNR that each output must reach")
     add("--quantize", metavar="SCHEME", help="int8, a16w8 or a16w4")
     add(
         "--calibration",
@@ -123,6 +141,13 @@ def _assignment(text: str) -> tuple[str, str]:
     name, _, value = map(str.strip, text.rpartition("="))
     if not name or not value:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
+    return name, value
+
+
+def _option(text: str) -> tuple[str, str]:
+    name, _, value = map(str.strip, text.partition("="))  # a path may hold an equals sign too
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not '{text}'")
     return name, value
 
 

@@ -1,16 +1,26 @@
 """The second half of a compile, which the search runs many times: from legal `nn` to a binary."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.function import verify
+from fxdsl.dialects import nn
+from fxdsl.dialects.evaluation import real_values
+from fxdsl.dialects.function import Function, function_named, verify
+from fxdsl.dialects.types import FLOATS, Array
+from fxdsl.driver.io_types import from_target, to_target
 from fxdsl.lowering.alternatives import apply_choices
+from fxdsl.lowering.disabling import disabled_names, disabling
 from fxdsl.lowering.passes import Pass, run_passes
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.search import Choices
-from fxdsl.targets.base import Target
+from fxdsl.proof.calls import Results, named_results
+from fxdsl.proof.errors import NotRunnable
+from fxdsl.proof.inputs import Sample
+from fxdsl.targets.base import Binary, Runner, Target
 
 
 @dataclass(frozen=True)
@@ -19,12 +29,68 @@ class Backend:
     passes: Sequence[Pass]
     """Those of the pipeline that follow the choice of alternatives."""
     alternatives: RuleSet
-    """Every rule that a choice may name: the target's, the user's and the repairs."""
+    """Every rule that a choice may name: the user's, the target's and the repairs."""
+
+    @property
+    def name(self) -> str:
+        return self.target.name
 
     def lower(self, module: ModuleOp, choices: Choices) -> ModuleOp:
         """A copy of `module` in the target's dialect."""
         lowered = module.clone()
-        choosing = Pass("apply-choices", lambda m: apply_choices(m, self.alternatives, choices))
-        run_passes(lowered, [choosing, *self.passes] if choices else self.passes)
+        choosing = partial(apply_choices, alternatives=self.alternatives, choices=choices)
+        passes = [step for step in self.passes if step.name not in disabled_names.get()]
+        run_passes(lowered, [Pass("apply-choices", choosing), *passes] if choices else passes)
         verify(lowered)
         return lowered
+
+    def run(self, module: ModuleOp, choices: Choices, calls: Sequence[Sample]) -> list[Results]:
+        """Compiles a module, and runs its first method on the vendor's tool."""
+        lowered = self.lower(module, choices)
+        runner = load(self.target.emit(lowered))
+        return run_method(runner, function_named(module), lowered, calls)
+
+    def extensions(self) -> list[str]:
+        """The names of the rules and passes here that are not fxdsl's own."""
+        own = {step.name for step in self.target.lowering_passes()}
+        rules = (*self.target.rules.rules, *self.alternatives.rules)
+        names = [rule.name for rule in rules if not rule.body.__module__.startswith("fxdsl.")]
+        return [*names, *(step.name for step in self.passes if step.name not in own)]
+
+    def without_each_extension(self) -> Iterator[tuple[str, AbstractContextManager[None]]]:
+        return ((name, disabling([name])) for name in self.extensions())
+
+
+def load(binary: Binary) -> Runner:
+    try:
+        return binary.load()
+    except NotImplementedError:
+        raise NotRunnable("the target has no tool that runs its binaries") from None
+
+
+def run_method(
+    runner: Runner, source: Function, lowered: ModuleOp, calls: Sequence[Sample]
+) -> list[Results]:
+    """Runs the lowered form of `source`, on arrays of the types that `source` has."""
+    carried = function_named(lowered, source.name)
+    inputs, outputs = (
+        ([value.type for value in ours], [value.type for value in theirs])
+        for ours, theirs in ((source.inputs, carried.inputs), (source.outputs, carried.outputs))
+    )
+    raw = runner.run_all([to_target(call, *inputs) for call in calls], source.name)
+    results = [named_results(source, from_target(arrays, *outputs)) for arrays in raw]
+    results[-1] |= named_results(None, (), _state(runner, source))
+    return results
+
+
+def _state(runner: Runner, source: Function) -> dict[str, Array]:
+    """The numbers in each buffer that the tool shows in a form that the IR accounts for."""
+    types = {op.attrs["name"]: op.inputs[0].type for op in source.ops if op.kind is nn.write_state}
+    shown = runner.read_state() if types else {}
+    state = {}
+    for name in types.keys() & shown.keys():
+        array, type_ = shown[name], types[name]
+        is_plain = type_.quant is None and (array.dtype in FLOATS) == (type_.dtype in FLOATS)
+        if array.size == type_.size and (is_plain or array.dtype == type_.storage):
+            state[name] = real_values(array.reshape(type_.shape).astype(type_.storage), type_)
+    return state

@@ -1,31 +1,30 @@
-"""From a model to an artifact."""
+"""`fxdsl.compile`: from a model to an artifact."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
-
-from xdsl.dialects.builtin import ModuleOp
+from typing import Any, Literal
 
 from fxdsl.dialects.collector import paused_garbage_collection
-from fxdsl.dialects.errors import CompileError, Unsupported
-from fxdsl.dialects.function import methods, verify
-from fxdsl.dialects.symbols import require_static
+from fxdsl.dialects.errors import CompileError
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.backend import Backend
-from fxdsl.driver.calling_convention import Convention
-from fxdsl.driver.pipeline import Customization, Pipeline, Rules, passes_for, stages_for
+from fxdsl.driver.compilation import Compilation
+from fxdsl.driver.pipeline import Customization, Pipeline, Rules
 from fxdsl.driver.registry import find_target
-from fxdsl.driver.samples import calibration_samples
-from fxdsl.driver.tuning import tune
-from fxdsl.frontend.eager import example_arrays
-from fxdsl.frontend.graphs import refused
-from fxdsl.frontend.importer import ProgramImporter, import_program, specializations
-from fxdsl.frontend.programs import as_program
+from fxdsl.driver.request import (
+    Source,
+    as_list,
+    as_mapping,
+    checked_snr,
+    programs_of,
+    read_choices,
+)
+from fxdsl.driver.samples import calibration_samples, flat_samples
 from fxdsl.lowering.disabling import disabling
-from fxdsl.lowering.passes import run_passes
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.quantization.calibration import Quantizer
 from fxdsl.targets.base import Target
+
+Data = Iterable[Any] | Mapping[str, Iterable[Any]] | str | os.PathLike[str]
 
 
 def compile(
@@ -34,103 +33,80 @@ def compile(
     *,
     target: str | Target,
     quantize: str | None = None,
-    calibration: Iterable[Any] | Mapping[str, Iterable[Any]] | None = None,
-    fallback: bool = False,
+    calibration: Data | None = None,
     precision: Mapping[str, str] | None = None,
-    sizes: Mapping[str, int | Sequence[int]] | None = None,
-    rules: Rules | Sequence[Rules] = (),
-    passes: Pipeline = (),
     min_snr: float | None = None,
     metric: Callable[..., float] | None = None,
-    check: bool = True,
+    check: bool | Literal["always"] = True,
+    samples: Data | None = None,
     options: Mapping[str, Any] | None = None,
+    choices: Mapping[str, Mapping[str, str]] | str | os.PathLike[str] | None = None,
+    fallback: bool = False,
+    sizes: Mapping[str, int | Sequence[int]] | None = None,
+    rules: Rules | Sequence[Rules] | None = (),
+    passes: Pipeline | None = (),
     before: Mapping[str, Pipeline] | None = None,
     after: Mapping[str, Pipeline] | None = None,
-    disable: Iterable[str] = (),
-    alternatives: Sequence[Rules] = (),
-    choices: Mapping[str, dict[str, str]] | None = None,
+    disable: Iterable[str] | None = (),
+    alternatives: Rules | Sequence[Rules] | None = (),
 ) -> Artifact:
-    """Compiles a model whole, or raises `CompileError`. The model is left unchanged.
+    """Compiles a model whole and proves the binary, or raises `CompileError`.
+
+    The model is left unchanged.
 
     Args:
         model: An `ExportedProgram`, a `.pt2` path, an `nn.Module`, a dict of those by method
-            name, or a module of `nn` IR.
-        example_inputs: For an `nn.Module`, the arguments to export it with.
+            name, or a module of IR.
+        example_inputs: For an `nn.Module`, the arguments to export it with. For IR, typical inputs.
         target: Such as "tosa", "qnn", "qnn:SM8750", "ethos-u85-256" or "vgf".
         quantize: "int8", "a16w8" or "a16w4".
         calibration: The input tuples from which `quantize` takes its ranges.
-        fallback: Run what the target lacks on ExecuTorch's CPU kernels.
         precision: Another scheme, or "float", for the modules whose paths match each pattern.
+        min_snr: The SQNR in dB that each output must reach.
+        metric: A measure of accuracy for `quantize` to keep, in place of the SQNR.
+        check: False skips the proof. "always" also runs float TOSA, which needs no run.
+        samples: The input tuples to prove the binary on, in place of the examples.
+        options: The target's own options, which `fxdsl targets` lists.
+        choices: An earlier artifact's `choices`, or the file that holds them, to skip the searches.
+        fallback: Run what the target lacks on ExecuTorch's CPU kernels.
         sizes: The size or sizes to compile for, by the name of each dynamic dimension.
         rules: Rewrites that join the built-in ones in `canonicalize`.
         passes: Passes to run after `canonicalize`.
+        before: Passes or rules to run before the pass of each name.
+        after: Passes or rules to run after the pass of each name.
+        disable: The names of rules and workarounds to switch off.
+        alternatives: Rules that fire only where the vendor's estimate says that they pay.
     """
-    device = find_target(target).with_options(options or {})
-    if quantize is None and (calibration is not None or precision):
+    device = find_target(target).with_options(as_mapping("options", options))
+    if quantize is None and (calibration is not None or precision or metric):
         raise CompileError("calibration and precision need a scheme, such as quantize='int8'")
-    programs = {} if isinstance(model, ModuleOp) else _programs(model, example_inputs)
+    rules, disable, alternatives = map(as_list, (rules, disable, alternatives))
+    programs = programs_of(model, example_inputs)
     if fallback and programs:
         from fxdsl.driver.executorch.fallback import compile_with_fallback
 
-        whole = partial(compile, target=device, quantize=quantize, rules=rules, passes=passes)
+        accuracy = {"quantize": quantize, "min_snr": min_snr, "metric": metric, "check": check}
+        pipeline = {"rules": rules, "passes": passes, "before": before, "after": after}
+        search = {"disable": disable, "alternatives": alternatives, "choices": choices}
+        whole = partial(compile, target=device, **accuracy, **pipeline, **search)
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
+    placed = as_mapping("before", before), as_mapping("after", after)
     with paused_garbage_collection(), disabling(disable):
-        module = _imported(programs, sizes, device) if programs else _checked_copy(model)
-        require_static(module)
-        specialized = specializations(programs, sizes) if programs else {}
-        sources = {name: program for name, (program, _) in specialized.items()}
-        conventions = {f.name: Convention.of(f, sources.get(f.name)) for f in methods(module)}
-        examples = {
-            name: [arrays]
-            for name, program in sources.items()
-            if [a.shape for a in (example_arrays(program))] == conventions[name].input_shapes
-            for arrays in [example_arrays(program)]
-        }
-        quantizer, saved = None, choices or {}
-        if quantize is not None:
-            samples = calibration_samples(calibration, conventions)
-            goal = min_snr, metric, saved.get("precision")
-            quantizer = Quantizer(quantize, samples, device, precision or {}, examples, *goal)
-        own_rules = rules if isinstance(rules, Sequence) else [rules]
-        custom = Customization(own_rules, passes, before or {}, after or {})
-        stages = stages_for(device, quantizer.passes() if quantizer else (), custom, examples)
-        run_passes(module, stages.legalization)
-        faster = RuleSet.of("alternatives", *alternatives, device.alternatives())
-        backend = Backend(device, stages.lowering, faster + device.repairs())
-        chosen = saved["lowering"] if "lowering" in saved else tune(module, backend, faster)
-        lowered = backend.lower(module, chosen)
-        artifact = Artifact(device, lowered, device.emit(lowered), conventions)
-        artifact.choices = {"lowering": chosen}
-        if quantizer:
-            artifact.choices["precision"] = quantizer.choices or {}
-            artifact.details["quantization"] = quantizer.report
-        return artifact
-
-
-def _programs(model: Any, example_inputs: Any) -> dict[str, Any]:
-    if not isinstance(model, Mapping) or not model or not isinstance(example_inputs or {}, Mapping):
-        return {"forward": as_program(model, example_inputs)}
-    return {name: as_program(m, (example_inputs or {}).get(name)) for name, m in model.items()}
-
-
-def _imported(programs: Mapping[str, Any], sizes: Any, target: Target) -> ModuleOp:
-    """The programs as IR. Where the importer refuses ops, the error has the target's as well."""
-    try:
-        return import_program(programs, sizes)
-    except Unsupported as first:
-        try:
-            run_passes(ProgramImporter(programs, sizes).module, passes_for(target))
-        except Unsupported as later:
-            more = [r for r in later.refusals if not r.op.startswith(refused.name)]
-            if more and target.integers.has_float:
-                raise Unsupported(target.name, [*first.refusals, *more], first.advice) from None
-        except CompileError:
-            pass  # what stands in for the refused ops led it astray
-        raise
-
-
-def _checked_copy(module: ModuleOp) -> ModuleOp:
-    verify(module)
-    if not methods(module):
-        raise CompileError("the module has no public function to compile")
-    return module.clone()
+        if programs:
+            source = Source.of_programs(programs, sizes, device)
+        else:
+            source = Source.of_module(model, example_inputs)
+        return Compilation(
+            source,
+            device,
+            Customization(rules, passes or (), *placed),
+            RuleSet.of("alternatives", *alternatives),
+            quantize,
+            {} if quantize is None else calibration_samples(calibration, source.conventions),
+            as_mapping("precision", precision),
+            checked_snr(min_snr),
+            metric,
+            check,
+            {} if samples is None else flat_samples(samples, source.conventions),
+            read_choices(choices),
+        ).run()

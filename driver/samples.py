@@ -4,6 +4,8 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -45,35 +47,38 @@ class _Spool(Sequence[Sample]):
 
 
 def calibration_samples(calibration: Any, conventions: Mapping[str, Convention]) -> Samples:
-    """`calibration` is an iterable of inputs, a dict of those by method, or an .npz file's path.
-
-    It is read once. An iterator may reuse its buffers, so its samples are copied as they come.
-    """
-    found: dict[str, Sequence[Sample]] = {}
-    for method, inputs in _by_method(calibration, conventions).items():
-        flat = (_checked(x, conventions[method], method, n) for n, x in enumerate(inputs, 1))
-        found[method] = list(flat) if isinstance(inputs, list | tuple) else _Spool(flat)
-        if not found[method]:
-            raise CompileError(f"the data for '{method}' is empty; quantize {_NO_DATA}")
+    """As `flat_samples`, with samples for every method."""
+    found = flat_samples(calibration, conventions, "calibration sample")
+    for method in conventions:
+        if method not in found:
+            several = f"method '{method}' has no calibration data: pass a dict of inputs by method"
+            raise CompileError(several if len(conventions) > 1 else f"quantize {_NO_DATA}")
     return found
 
 
-def _by_method(calibration: Any, conventions: Mapping[str, Convention]) -> Mapping[str, Any]:
-    if isinstance(calibration, str | os.PathLike):
-        calibration = _read_samples(os.fspath(calibration), conventions)
-    if not isinstance(calibration, Mapping):
-        calibration = {next(iter(conventions)): calibration}
-    for method in calibration:
+def flat_samples(data: Any, conventions: Mapping[str, Convention], what: str = "sample") -> Samples:
+    """`data` is an iterable of inputs, a dict of those by method, or an .npz file's path.
+
+    It is read once. An iterator may reuse its buffers, so its samples are copied as they come.
+    """
+    if isinstance(data, str | os.PathLike):
+        data = _read_samples(os.fspath(data), conventions)
+    found: dict[str, Sequence[Sample]] = {}
+    for method, inputs in (
+        data if isinstance(data, Mapping) else {next(iter(conventions)): data}
+    ).items():
         if method not in conventions:
-            raise unknown_name("method to calibrate", str(method), conventions)
-    for method in conventions:
-        if not isinstance(calibration.get(method), Iterable):
-            several = f"method '{method}' has no calibration data: pass a dict of inputs by method"
-            raise CompileError(several if len(conventions) > 1 else f"quantize {_NO_DATA}")
-    return calibration
+            raise unknown_name(f"method for the {what}s:", str(method), conventions)
+        if isinstance(inputs, Iterable):
+            places = (f"{what} {number} of '{method}'" for number in count(1))
+            flat = map(partial(_checked, conventions[method]), inputs, places)
+            found[method] = list(flat) if isinstance(inputs, list | tuple) else _Spool(flat)
+            if not found[method]:
+                raise CompileError(f"the data for '{method}' is empty: give at least one {what}")
+    return found
 
 
-def _checked(sample: Any, convention: Convention, method: str, number: int) -> Sample:
+def _checked(convention: Convention, sample: Any, place: str) -> Sample:
     try:
         arrays = convention.flatten_sample(sample)
         check_inputs(arrays, convention.input_types)
@@ -81,7 +86,7 @@ def _checked(sample: Any, convention: Convention, method: str, number: int) -> S
             if array.dtype in FLOATS and np.isnan(array).any():
                 raise CompileError(f"input {index} holds NaN")
     except CompileError as error:
-        raise CompileError(f"calibration sample {number} of '{method}': {error.message}") from None
+        raise CompileError(f"{place}: {error.message}") from None
     return arrays
 
 

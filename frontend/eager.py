@@ -1,25 +1,26 @@
 """An exported program on flat arrays, as PyTorch itself runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind
-from torch.utils import _pytree as pytree
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.function import Function
+from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.types import Array
 from fxdsl.frontend.tensors import to_numpy, to_torch
-
-
-def _arrays(tree: object) -> list[Array]:
-    return [to_numpy(leaf) for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+from fxdsl.frontend.torch_internals import pytree, tracing_lock
 
 
 def example_arrays(program: ExportedProgram) -> list[Array]:
-    return _arrays(program.example_inputs)
+    """The tensors that the program was exported with, as far as they hold data."""
+    leaves = pytree.tree_leaves(program.example_inputs)
+    try:
+        return [to_numpy(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    except CompileError:
+        return []
 
 
 def all_arguments(program: ExportedProgram, tensors: Sequence[object]) -> list[object]:
@@ -29,18 +30,55 @@ def all_arguments(program: ExportedProgram, tensors: Sequence[object]) -> list[o
     return [a.value if isinstance(a, ConstantArgument) else next(remaining) for a in arguments]
 
 
-def run_eagerly(
-    program: ExportedProgram, function: Function, inputs: Sequence[Array]
-) -> list[Array]:
-    """What `function` should give. The program and the inputs are left as they are."""
-    tensors = [to_torch(np.array(array)) for array in inputs]
-    leaves = all_arguments(program, tensors)
-    args, kwargs = pytree.tree_unflatten(leaves, program.call_spec.in_spec)  # pyright: ignore
-    module = program.module(check_guards=False)
-    buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    try:
-        with torch.no_grad():
-            outputs = torch.func.functional_call(module, buffers, tuple(args), kwargs)
-    except (RuntimeError, IndexError, AssertionError) as error:
-        raise CompileError(f"PyTorch cannot run the model on these inputs: {error}") from error
-    return _arrays(([tensors[index] for index in function.written_inputs], outputs))
+class EagerModel:
+    """Keeps its own copy of the buffers in `state`, so the program is left as it is.
+
+    As in a compiled method, the new values of the `written_inputs` lead the outputs.
+    """
+
+    def __init__(
+        self, program: ExportedProgram, written_inputs: Sequence[int], state: Collection[str]
+    ) -> None:
+        self.program, self.written_inputs, self._names = program, written_inputs, state
+        self._data: dict[str, Any] = {**program.constants, **program.state_dict}
+        if state:  # which may also go by other names
+            kept = set(program.graph_signature.parameters).difference(state)
+            copies: dict[int, torch.Tensor] = {}
+            for name, tensor in self._data.items():
+                if name not in kept and isinstance(tensor, torch.Tensor):
+                    self._data[name] = copies.setdefault(id(tensor), tensor.detach().clone())
+
+    @property
+    def state(self) -> dict[str, Array]:
+        return {n: to_numpy(self._data[n]).copy() for n in self._names if n in self._data}
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        signature, tensors = self.program.graph_signature, [to_torch(np.array(a)) for a in inputs]
+        given = iter(all_arguments(self.program, tensors))
+        arguments = {}
+        for node, spec in zip(
+            self.program.graph.find_nodes(op="placeholder"), signature.input_specs
+        ):
+            value = (
+                next(given)
+                if spec.kind == InputKind.USER_INPUT
+                else self._data.get(spec.target or "")
+            )
+            is_number = isinstance(value, torch.Tensor) and not torch.is_tensor(node.meta["val"])
+            arguments[node.name] = value.item() if is_number else value  # pyright: ignore
+        outputs = []
+        try:
+            with tracing_lock, torch.no_grad():
+                results = self.program.graph_module(*arguments.values())
+                for spec, result in zip(signature.output_specs, results):
+                    if spec.kind == OutputKind.USER_INPUT_MUTATION:
+                        arguments[spec.target].copy_(result)  # pyright: ignore
+                    elif spec.kind != OutputKind.USER_OUTPUT and spec.target in self._data:
+                        self._data[spec.target].copy_(result.clone())
+                    elif spec.kind == OutputKind.USER_OUTPUT and not isinstance(
+                        spec.arg, ConstantArgument
+                    ):
+                        outputs.append(torch.as_tensor(result).clone())
+        except Exception as error:  # custom ops run the user's own code
+            raise CompileError(f"PyTorch cannot run the model: {first_line(error)}") from error
+        return [to_numpy(x) for x in (*(tensors[i] for i in self.written_inputs), *outputs)]

@@ -4,6 +4,8 @@ An op's site is its name, attributes, shapes and storage types. So repeated laye
 and saved choices still apply after the model is retrained.
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import unknown_name
@@ -11,9 +13,10 @@ from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.text.literals import format_attrs
 from fxdsl.dialects.types import DTYPE_NAMES
+from fxdsl.lowering.conversion import refusal_reason
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.lowering.search import Choices
+from fxdsl.lowering.search import Choices, Move
 
 
 def site_of(op: TensorOp) -> str:
@@ -24,6 +27,18 @@ def site_of(op: TensorOp) -> str:
 def _describe(value: Value) -> str:
     element = "q" * bool(value.quant) + DTYPE_NAMES[value.type.storage]
     return "const " * bool(value.constant) + "x".join([*map(str, value.shape), element])
+
+
+def moves_for(ops: Sequence[TensorOp], alternatives: RuleSet) -> list[Move]:
+    """The alternatives that take one of `ops`, in the order of the rules."""
+    moves = (
+        Move(site_of(op), rule.name)
+        for rule in alternatives.rules
+        for op in ops
+        if rule in alternatives.by_kind.get(op.kind, ())
+        and refusal_reason(RuleSet.of(rule.name, rule), op) is None
+    )
+    return list(dict.fromkeys(moves))
 
 
 def apply_choices(module: ModuleOp, alternatives: RuleSet, choices: Choices) -> None:

@@ -1,5 +1,7 @@
 """Ops that jump, such as argmax, a comparison or floor: at a near tie, rounding may tip them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fxdsl.dialects import nn
@@ -10,6 +12,8 @@ from fxdsl.dialects.types import F64, Array
 
 _RANKINGS = (nn.argmax, nn.argsort)
 _ROUNDINGS = (nn.floor, nn.ceil, nn.round)
+TIE_MARGIN = 6.0
+"""By how many dB the scores of a healthy ranking exceed the least that would pass."""
 _TIE_IN_SIGMAS = 8
 """Two scores tie within this many standard deviations of the noise that is allowed in each."""
 
@@ -20,11 +24,23 @@ def is_decision(op: TensorOp) -> bool:
     return op.kind in _ROUNDINGS or not (op.output.is_float or op.kind.is_view)
 
 
-def decided_values(function: Function) -> set[Value]:
+def is_ranking(op: TensorOp) -> bool:
+    return op.kind in _RANKINGS
+
+
+def is_mask(array: Array) -> bool:
+    """Targets may use any number that is low enough to hide a score."""
+    lowest, highest = array.min(initial=0), array.max(initial=0)
+    return bool(lowest <= -1e30 or (lowest <= -1e4 and highest <= 0))
+
+
+def decided_values(
+    function: Function, decides: Callable[[TensorOp], bool] = is_decision
+) -> set[Value]:
     """The values that depend on a decision."""
     decided: set[Value] = set()
     for op in function.ops:
-        if is_decision(op) or not decided.isdisjoint(op.inputs):
+        if decides(op) or not decided.isdisjoint(op.inputs):
             decided.update(op.outputs)
     return decided
 

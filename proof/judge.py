@@ -5,9 +5,9 @@ each axis, and at each element.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -29,6 +29,10 @@ _DEAD_EXCESS, _STRAY_EXCESS, _ELEMENT_EXCESS = 10, 1_000, 10_000
 """How many times the noise power of the rest marks a constant slice, any slice, or one element."""
 
 
+FlawKind = Literal["shape", "integers", "special", "small", "dead", "stray"]
+_GRAVEST_FIRST = get_args(FlawKind)
+
+
 def sqnr(signal: float, noise: float) -> float:
     """The ratio of two powers in dB."""
     if noise == 0:
@@ -40,6 +44,7 @@ def sqnr(signal: float, noise: float) -> float:
 class Flaw:
     """A part of an output that is wrong, whatever the whole's SQNR is."""
 
+    kind: FlawKind
     text: str
     where: Any = ...
     """The index of that part."""
@@ -103,6 +108,11 @@ class Verdict:
     def top1(self) -> float | None:
         return min((o.top1 for o in self.outputs if o.top1 is not None), default=None)
 
+    def excusing(self, outputs: Collection[int]) -> "Verdict":
+        """This verdict, given that only near ties differ in some integer outputs."""
+        figures = enumerate(self.outputs)
+        return Verdict([replace(f, flaw=None) if i in outputs else f for i, f in figures])
+
     def __bool__(self) -> bool:
         return self.passes
 
@@ -157,11 +167,11 @@ class _Slices:
         is_constant = (self.lowest == self.highest) & (2 * noise >= signal)
         is_dead = is_constant & (noise > _DEAD_EXCESS * rest) & self._is_visible
         is_stray = (noise > _STRAY_EXCESS * rest) & (noise > signal * 10 ** (-min_snr / 10))
-        for found, what in ((is_dead, "is dead"), (is_stray & self._is_heard, "is wrong")):
-            if found.any():
-                index = int(np.argmax(noise * found))
-                figure = sqnr(signal[index], noise[index])
-                yield Flaw(f"{self._name([index])} {what} ({figure:.1f} dB)", self._at([index]))
+        if (is_wrong := is_dead if is_dead.any() else is_stray & self._is_heard).any():
+            index = int(np.argmax(noise * is_wrong))
+            kind, what = ("dead", "is dead") if is_dead.any() else ("stray", "is wrong")
+            text = f"{self._name([index])} {what} ({sqnr(signal[index], noise[index]):.1f} dB)"
+            yield Flaw(kind, text, self._at([index]))
 
     def _small_slices(self, min_snr: float) -> Iterator[Flaw]:
         """Such as scores beside pixel coordinates, which must be right at their own scale."""
@@ -174,7 +184,7 @@ class _Slices:
             if figure < min_snr:
                 indices = np.flatnonzero(is_small).tolist()
                 text = f"the small values in {self._name(indices)} are lost ({figure:.1f} dB)"
-                yield Flaw(text, self._at(indices), min(min_snr - figure, min_snr))
+                yield Flaw("small", text, self._at(indices), min(min_snr - figure, min_snr))
 
     @property
     def _is_visible(self) -> Array:
@@ -208,15 +218,18 @@ class Tally:
 
     def add(self, expected: Array, actual: Array) -> None:
         if expected.shape != actual.shape:
-            self._note(Flaw(f"its shape is {list(actual.shape)}, not {list(expected.shape)}"))
+            self._note(
+                Flaw("shape", f"its shape is {list(actual.shape)}, not {list(expected.shape)}")
+            )
         elif expected.size and expected.dtype in FLOATS:
             self._add_floats(*self._finite(expected.astype(F64), actual.astype(F64)))
         elif expected.size:
             self._add_integers(expected, actual)
 
     def figures(self, name: str, min_snr: float) -> Figures:
-        flaws = (flaw for slices in self.slices for flaw in slices.flaws(min_snr))
-        flaw = next(flaws, self.flaw) if self.noise else self.flaw
+        flaws = [flaw for slices in self.slices if self.noise for flaw in slices.flaws(min_snr)]
+        flaws += [self.flaw] if self.flaw else []
+        flaw = min(flaws, key=lambda flaw: _GRAVEST_FIRST.index(flaw.kind), default=None)
         top1 = self.agreeing / self.rows if self.rows else None
         figures = sqnr(self.signal, self.noise), sqnr(self.raw_signal, self.noise)
         return Figures(name, min_snr, *figures, top1, flaw)
@@ -229,7 +242,7 @@ class Tally:
         self.rows += expected.size
         self.agreeing += expected.size - differing
         if differing:
-            self._note(Flaw(f"{differing} of {expected.size} elements differ"))
+            self._note(Flaw("integers", f"{differing} of {expected.size} elements differ"))
 
     def _finite(self, expected: Array, actual: Array) -> tuple[Array, Array]:
         """Both with zeros in place of NaNs, infinities and masks, which must agree."""
@@ -238,7 +251,7 @@ class Tally:
             return expected, actual
         wrong = special & ~np.isclose(actual, expected, rtol=0.01, equal_nan=True)
         if wrong.any():
-            self._note(_element_flaw(expected, actual, wrong, wrong))
+            self._note(Flaw("special", _worst(expected, actual, wrong, wrong), wrong))
         return np.where(special, 0, expected), np.where(special, 0, actual)
 
     def _add_floats(self, expected: Array, actual: Array) -> None:
@@ -259,7 +272,7 @@ class Tally:
         if wrong.any() and not wrong.all():
             wrong &= errors > _ELEMENT_EXCESS * errors[~wrong].mean()
             if wrong.any():
-                self._note(_element_flaw(expected, actual, wrong, errors * wrong))
+                self._note(Flaw("stray", _worst(expected, actual, wrong, errors * wrong), wrong))
 
 
 def _without_offset(expected: Array) -> float:
@@ -271,7 +284,7 @@ def _without_offset(expected: Array) -> float:
     return float(np.square(rows - mean).sum() + np.minimum(mean * mean, 1).sum() * rows.shape[-1])
 
 
-def _element_flaw(expected: Array, actual: Array, wrong: Array, weights: Array) -> Flaw:
+def _worst(expected: Array, actual: Array, wrong: Array, weights: Array) -> str:
     index = tuple(map(int, np.unravel_index(np.argmax(weights), expected.shape)))
     count = f"{np.count_nonzero(wrong)} of {wrong.size} elements are wrong"
-    return Flaw(f"{count} ({expected[index]:.6g} became {actual[index]:.6g} at {[*index]})", wrong)
+    return f"{count} ({expected[index]:.6g} became {actual[index]:.6g} at {[*index]})"

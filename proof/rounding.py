@@ -6,7 +6,7 @@ and a difference counts only if it is well beyond what that noise does to the sa
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.evaluation import evaluate, real_values
-from fxdsl.dialects.function import function_named
+from fxdsl.dialects.function import all_ops, function_named
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.types import (
@@ -139,7 +139,7 @@ class Reference:
 
     def _run_with_noise(self) -> None:
         self._runs += 1
-        interpreter = _Noisy(self.module, self.precision, self._runs)
+        interpreter = Noisy(self.module, self.precision, self._runs)
         try:
             noisy = results_of(interpreter, self.inputs, self.name)
         except CompileError:  # the noise pushed an index out of range
@@ -203,11 +203,11 @@ class Unrounded(Interpreter):
     """Keeps computed floats in float32, however narrow or quantized their types are."""
 
     def run_op(self, op: TensorOp, operands: Sequence[Array]) -> Sequence[Array]:
-        if op.kind.meaning is None or op.kind is quant.storage_cast:
+        if op.kind.meaning is None or op.kind is quant.storage_cast or len(op.outputs) != 1:
             return super().run_op(op, [*map(stored_values, operands, (v.type for v in op.inputs))])
-        return [self.compute(op, [numbers(a, v.type) for a, v in zip(operands, op.inputs)])]
+        return [self.unrounded(op, [numbers(a, v.type) for a, v in zip(operands, op.inputs)])]
 
-    def compute(self, op: TensorOp, operands: Sequence[Array]) -> Array:
+    def unrounded(self, op: TensorOp, operands: Sequence[Array]) -> Array:
         types = [tensor(array.shape, array.dtype) for array in operands]
         dtype = F32 if op.output.dtype in HALVES else op.output.dtype
         try:
@@ -216,29 +216,47 @@ class Unrounded(Interpreter):
             raise CompileError(f"{op.name}: {error}", op.source) from None
 
 
-class _Noisy(Unrounded):
-    """Disturbs what each inexact op reads and gives, by about as much as rounding may."""
+class Noisy(Unrounded):
+    """Disturbs what each inexact op reads and gives, by about as much as rounding may.
 
-    def __init__(self, module: ModuleOp, precision: DType, seed: int) -> None:
+    A quantized result moves by up to `dither` LSB before it is rounded.
+    """
+
+    def __init__(
+        self,
+        module: ModuleOp,
+        precision: DType,
+        seed: int,
+        dither: float = 1.0,
+        is_rounded: Callable[[TensorOp], bool] = lambda op: True,
+    ) -> None:
         super().__init__(module)
         self.precision, self.random = precision, np.random.default_rng(seed)
+        self.dither, self.is_rounded = dither, is_rounded
 
-    def compute(self, op: TensorOp, operands: Sequence[Array]) -> Array:
+    def numbers_in_state(self) -> dict[str, Array]:
+        writes = (op for op in all_ops(self.module) if op.kind is nn.write_state)
+        types = {op.attrs["name"]: op.inputs[0].type for op in writes}
+        return {name: numbers(array, types[name]) for name, array in self.state.items()}
+
+    def unrounded(self, op: TensorOp, operands: Sequence[Array]) -> Array:
+        if not self.is_rounded(op):
+            return super().unrounded(op, operands)
         kind, type_ = op.kind, op.output.type
         with np.errstate(all="ignore"):
             if self.precision in HALVES:
                 operands = [self._narrowed(array) for array in operands]
             if type_.dtype not in FLOATS:
-                result = super().compute(op, operands)
+                result = super().unrounded(op, operands)
                 return np.where(_is_undefined(op, operands), ~result, result)
             if kind.moves_data or kind in _EXACT:
-                return self._requantized(op, super().compute(op, operands))
+                return self._requantized(op, super().unrounded(op, operands))
             dtype = _coarsest(type_.dtype, self.precision)
             operands = [
                 array if value.constant or not value.is_float else self._shaken(array, dtype, 0)
                 for array, value in zip(operands, op.inputs)
             ]
-            result = super().compute(op, operands)
+            result = super().unrounded(op, operands)
             # Sums cancel, and functions have an absolute accuracy. On an NPU, division is one.
             floor = 1.0 if kind.elementwise else _typical(_magnitudes(result))
             is_relative = kind in _ARITHMETIC and (kind is not nn.div or self.precision == F32)
@@ -261,7 +279,9 @@ class _Noisy(Unrounded):
         if (grid := op.output.quant) is None:
             return array
         if not op.kind.moves_data:
-            array = array + _step(op.output.type) * self.random.uniform(-1, 1, array.shape)
+            array = array + self.dither * _step(op.output.type) * self.random.uniform(
+                -1, 1, array.shape
+            )
         return grid.dequantize(grid.quantize(np.asarray(array)))
 
 

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, NoReturn, TypeVar, cast
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.proof.errors import VendorError
 
 T = TypeVar("T")
 
@@ -104,9 +105,9 @@ class Isolated:
         self._log.truncate(self._log.seek(0))  # the child writes at this position too
 
 
-def _failure(headline: str, output: str) -> CompileError:
+def _failure(headline: str, output: str) -> VendorError:
     lines = [f"  {line}" for line in output.splitlines() if line.strip()]
-    return CompileError("\n".join([headline, *lines[-_SHOWN_LINES:]]))
+    return VendorError("\n".join([headline, *lines[-_SHOWN_LINES:]]))
 
 
 def _serve(pipe: Connection, log: IO[bytes], create: Callable[[], Any]) -> NoReturn:

@@ -121,7 +121,7 @@ def compare(
         options["calibration"] = list(options["calibration"])
 
     def on_target(version: ModuleOp) -> list[Array]:
-        results = compile(version, target=device, **options).run_arrays(arrays)
+        results = compile(version, target=device, check=False, **options).run_arrays(arrays)
         return [*map(numbers, results, (value.type for value in function_named(version).outputs))]
 
     pairs = zip(results_of(Unrounded(module), arrays, None), on_target(module))
@@ -238,8 +238,8 @@ class _Follower(Unrounded):
         self.actual = actual
         self.own: dict[Value, float] = {}
 
-    def compute(self, op: TensorOp, operands: Sequence[Array]) -> Array:
-        result = super().compute(op, operands)
+    def unrounded(self, op: TensorOp, operands: Sequence[Array]) -> Array:
+        result = super().unrounded(op, operands)
         if op.output not in self.actual:
             return result
         self.own[op.output] = decibels(result, self.actual[op.output])

@@ -77,7 +77,7 @@ def target_fails(target: str | Target, **options: Any) -> Check:
 
     def run(module: ModuleOp, inputs: Sequence[Array]) -> Failure | None:
         try:
-            results = compile(module, target=device, **options).run_arrays(inputs)
+            results = compile(module, target=device, check=False, **options).run_arrays(inputs)
         except Exception as error:  # a crash is a failure like any other
             return failure_of(error)
         reference = Reference(module, inputs, precision=device.precision)

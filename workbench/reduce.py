@@ -1,51 +1,20 @@
-"""`fxdsl reduce`: shrinking a module that fails to the few ops that it takes.
+"""`fxdsl reduce`: shrinking a module for as long as it fails for the same cause."""
 
-Where an op is cut away, its result becomes an input that holds the very numbers it had, so the
-ops that are left compute what they did before.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.files import PathLike, atomic_file
 from fxdsl.dialects.function import Function, function_named, methods
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.text.storage import save_module
 from fxdsl.dialects.types import Array
-from fxdsl.lowering.extraction import count_ops, extract, is_interpretable
+from fxdsl.lowering.extraction import extract, is_interpretable
 from fxdsl.proof.inputs import given_or_seeded, seeded_array
+from fxdsl.proof.reduction import Reduction, minimize, used_outside
 from fxdsl.workbench.failures import Check, Failure
-from fxdsl.workbench.logs import lit_preamble
-
-Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Reduction:
-    """A module that fails on `inputs` as `failure` says."""
-
-    module: ModuleOp
-    inputs: Sequence[Array]
-    failure: str
-    command: str
-
-    @property
-    def op_count(self) -> int:
-        return count_ops(self.module)
-
-    def save(self, path: PathLike) -> None:
-        """Writes a lit test that passes once the fault is mended, and its inputs as PATH.npz."""
-        with atomic_file(f"{path}.npz") as file:
-            np.savez(file, *self.inputs)
-            save_module(self.module, path, lit_preamble(self.command, self.failure))
 
 
 def reduce(
@@ -70,7 +39,7 @@ def _reduce_method(
 
     @cache
     def attempt(ops: tuple[TensorOp, ...]) -> Reduction | None:
-        part, cut = extract(ops, _results(ops), method.name)
+        part, cut = extract(ops, used_outside(ops), method.name)
         for value in cut:
             if value not in arrays:
                 arrays[value] = seeded_array(value, random)
@@ -98,28 +67,3 @@ def _trace(module: ModuleOp, method: Function, inputs: Sequence[Array]) -> dict[
     except CompileError:
         pass  # this may be the very failure; the values after it are seeded
     return arrays
-
-
-def _results(ops: Sequence[TensorOp]) -> list[Value]:
-    inside = set(ops)
-    return [value for op in ops for value in op.outputs if not inside.issuperset(value.users)]
-
-
-def minimize(
-    items: tuple[Item, ...], still_fails: Callable[[tuple[Item, ...]], object]
-) -> tuple[Item, ...]:
-    """Delta debugging: some of `items` that still fail, of which no single one can be left out."""
-    parts = 2
-    while len(items) > 1:
-        bounds = [len(items) * index // parts for index in range(parts + 1)]
-        spans = list(pairwise(bounds))
-        candidates = [(items[start:stop], 2) for start, stop in spans]
-        candidates += [(items[:start] + items[stop:], max(parts - 1, 2)) for start, stop in spans]
-        if found := next((c for c in candidates if still_fails(c[0])), None):
-            items, parts = found
-        elif parts >= len(items):
-            break
-        else:
-            parts *= 2
-        parts = min(parts, len(items))
-    return items

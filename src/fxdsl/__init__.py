@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fxdsl.driver.artifact import Artifact as Artifact
     from fxdsl.driver.compile import compile as compile
     from fxdsl.driver.executorch.partitioner import Partitioner as Partitioner
+    from fxdsl.driver.judging import judge as judge
     from fxdsl.driver.pipeline import run_pipeline as run_pipeline
     from fxdsl.frontend.importer import import_program as import_program
     from fxdsl.frontend.table import imports as imports
@@ -20,6 +21,7 @@ _HOMES = {
     "compile": "driver.compile",
     "import_program": "frontend.importer",
     "imports": "frontend.table",
+    "judge": "driver.judging",
     "run_pipeline": "driver.pipeline",
 }
 

@@ -1,18 +1,22 @@
 """Running `.tosa` files on Arm's reference model."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
+from tosa.Op import Op
 
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.types import BF16, U8, U16, Array, TensorType
+from fxdsl.proof.errors import NotRunnable
 from fxdsl.targets.base import Runner
+from fxdsl.targets.flatbuffer import Layout, Ref
 from fxdsl.targets.isolation import run_isolated
 from fxdsl.targets.tosa.dialect import signless
-from fxdsl.targets.tosa.flatbuffer import Layout, Ref
 from fxdsl.targets.tosa.reader import Region, items, read_regions
 from fxdsl.targets.tosa.writer import MAIN, finish_graph
 
@@ -41,6 +45,8 @@ class ReferenceModel(Runner):
     def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
         region = self._region(method)
         check_inputs(inputs, self.input_types(method))
+        if any(op.Op() == Op.CUSTOM for op in items(region.table.Blocks(0), "Operators")):
+            raise NotRunnable("Arm's reference model cannot run a CUSTOM operator")
         wanted = {
             n: type_ for n, type_ in (region.outputs | region.variables).items() if type_.size
         }
@@ -53,6 +59,19 @@ class ReferenceModel(Runner):
             results.get(name, np.empty(0, U8)).view(type_.dtype).reshape(type_.shape)
             for name, type_ in region.outputs.items()
         ]
+
+    def run_all(self, calls: Sequence[Sequence[Array]], method: str) -> list[list[Array]]:
+        """Each call has a process of its own, so without state they run side by side."""
+        if self._region(method).variables or len(calls) < 2:
+            return super().run_all(calls, method)
+        with ThreadPool(len(os.sched_getaffinity(0))) as pool:
+            return pool.map(partial(self.run, method=method), calls)
+
+    def read_state(self) -> Mapping[str, Array]:
+        types = {
+            name: t for region in self.methods.values() for name, t in region.variables.items()
+        }
+        return {n.removeprefix("variable:"): a.view(types[n].dtype) for n, a in self.state.items()}
 
     def _region(self, method: str | None) -> Region:
         if method is not None and method not in self.methods:

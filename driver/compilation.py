@@ -1,0 +1,187 @@
+"""The course of one compile: legalize, tune, lower, prove."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.evaluation import stored_values
+from fxdsl.dialects.function import methods
+from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.backend import Backend
+from fxdsl.driver.original import Original
+from fxdsl.driver.pipeline import Customization, stages_for
+from fxdsl.driver.proving import Build, Prover
+from fxdsl.driver.request import Source
+from fxdsl.driver.tuning import Tuned, tune_lowering
+from fxdsl.lowering.extraction import is_interpretable
+from fxdsl.lowering.observers import observing
+from fxdsl.lowering.passes import run_passes
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.lowering.search import Choices
+from fxdsl.proof.errors import Imprecise
+from fxdsl.proof.inputs import Samples
+from fxdsl.proof.integer_ranges import check_integer_ranges, unbounded_values
+from fxdsl.proof.repairs import repairs
+from fxdsl.proof.standards import Standard
+from fxdsl.proof.verifier import NumericVerifier
+from fxdsl.quantization.calibration import Quantizer
+from fxdsl.targets.base import Target
+
+_SAMPLE_SLACK, _STRICT_SAMPLE_SLACK = 6.0, 3.0
+"""By how many dB one sample may miss a goal that the quantizer met over many."""
+_REQUANTIZATIONS = 2
+
+
+@dataclass
+class Compilation:
+    """Its fields are the arguments of `fxdsl.compile`."""
+
+    source: Source
+    target: Target
+    custom: Customization
+    alternatives: RuleSet
+    scheme: str | None
+    calibration: Samples
+    precision: Mapping[str, str]
+    min_snr: float | None
+    metric: Callable[..., float] | None
+    check: bool | Literal["always"]
+    samples: Samples
+    choices: Mapping[str, Choices]
+
+    def run(self) -> Artifact:
+        if self.check:
+            self._check_integers()
+        margin = 0.0
+        for _ in range(_REQUANTIZATIONS if self.scheme and "precision" not in self.choices else 0):
+            try:
+                return self._attempt(margin)
+            except Imprecise as error:  # the vendor's integer ops round more often than the IR's
+                margin += min(error.shortfall, _SAMPLE_SLACK) + _STRICT_SAMPLE_SLACK
+        return self._attempt(margin)
+
+    @cached_property
+    def originals(self) -> dict[str, Original]:
+        """For each method. IR in a target's dialect has none."""
+        source = self.source
+        return {
+            name: Original(
+                source.module,
+                name,
+                source.programs.get(name),
+                source.examples.get(name),
+                self.calibration.get(name, ()),
+                self.samples.get(name, ()),
+            )
+            for name in (source.conventions if is_interpretable(source.module) else ())
+        }
+
+    def _attempt(self, margin: float) -> Artifact:
+        quantizer, module = self._quantizer(margin), self.source.module.clone()
+        quantization = quantizer.passes() if quantizer else ()
+        stages = stages_for(self.target, quantization, self.custom, self._typical_samples())
+        run_passes(module, stages.legalization)
+        offered = repairs(self.target.repairs()), self.target.alternatives(), self.alternatives
+        backend = Backend(self.target, stages.lowering, RuleSet.of("alternatives", *offered))
+        tuned = Tuned(dict(self.choices.get("lowering", {})))
+        if "lowering" not in self.choices:
+            tuned = tune_lowering(module, backend, self.alternatives)
+        build = self._build(module, backend, self._standard(module, quantizer), tuned)
+        artifact = Artifact(self.target, build.lowered, build.binary, self.source.conventions)
+        artifact.choices = {"lowering": build.choices}
+        artifact.examples = {name: [arrays] for name, arrays in self.source.examples.items()}
+        artifact.proven_calls = self._proven_calls(build)
+        if quantizer:
+            artifact.choices["precision"] = quantizer.choices or {}
+            artifact.details["quantization"] = quantizer.report
+        artifact.details |= {"tuning": tuned.report} if tuned.report else {}
+        artifact.details["proof"] = build.proof
+        return artifact
+
+    def _quantizer(self, margin: float) -> Quantizer | None:
+        if self.scheme is None:
+            return None
+        examples = {name: [arrays] for name, arrays in self.source.examples.items()}
+        goal = self.min_snr, self.metric, self.choices.get("precision")
+        quantizer = Quantizer(
+            self.scheme, self.calibration, self.target, self.precision, examples, *goal
+        )
+        quantizer.margin = margin
+        return quantizer
+
+    def _typical_samples(self) -> Samples:
+        """What the target fits its number ranges to. The first sample is the one that must work."""
+        if self.check and not self.target.is_exact_in_float:
+            trials = ((name, original.trial[0]) for name, original in self.originals.items())
+            return {name: [call.inputs for call in calls] for name, calls in trials if calls}
+        examples = {name: [arrays] for name, arrays in self.source.examples.items()}
+        return {name: data[:1] for name, data in {**examples, **self.calibration}.items()}
+
+    def _standard(self, module: ModuleOp, quantizer: Quantizer | None) -> Standard:
+        standard = Standard.of(module, self.target.precision, self.min_snr)
+        if (goal := getattr(quantizer, "goal", None)) is None:
+            return standard
+        slack = _SAMPLE_SLACK if self.min_snr is None else _STRICT_SAMPLE_SLACK
+        return replace(standard, min_snr=goal - slack, is_quantized=True)
+
+    def _build(self, module: ModuleOp, backend: Backend, standard: Standard, tuned: Tuned) -> Build:
+        is_extended = self.custom != Customization([]) or bool(backend.extensions())
+        reason = self._why_not_run(standard, is_extended)
+        if not self.check or not self.originals:
+            lowered = backend.lower(module, tuned.choices)
+            build = Build(lowered, tuned.binary or self.target.emit(lowered), tuned.choices)
+            build.proof = {
+                "min_snr": standard.min_snr,
+                "methods": {},
+                "unproven": [],
+                "repairs": [],
+            }
+        else:
+            prover = Prover(module, self.originals, backend, standard, runs=not reason)
+            try:
+                build = prover.build(tuned.choices, tuned.binary)
+            except Imprecise:
+                if is_extended or not standard.is_quantized:
+                    self._name_wrong_rewrite()
+                raise
+        build.proof["unproven"] += [reason] * bool(reason)
+        return build
+
+    def _why_not_run(self, standard: Standard, is_extended: bool) -> str:
+        if not self.check:
+            return "nothing was run, since check=False"
+        if not self.originals:
+            return "nothing was run, since IR in a target's dialect has no original to compare with"
+        is_doubtful = standard.is_quantized or standard.is_strict or is_extended
+        if self.target.is_exact_in_float and not is_doubtful and self.check != "always":
+            return "nothing was run, since the target's specification fixes its float results"
+        return ""
+
+    def _check_integers(self) -> None:
+        for function in methods(self.source.module) if self.originals else ():
+            if values := unbounded_values(function):
+                original = self.originals[function.name]
+                given = original.given or original.calibration or [original.example]
+                check_integer_ranges(function, values, [s for s in given if s is not None])
+
+    def _name_wrong_rewrite(self) -> None:
+        """Raises the verifier's error, if a rule or pass on float `nn` changes the numbers."""
+        calls = next(iter(self.originals.values())).trial[0]
+        passes = stages_for(self.target, (), self.custom).legalization
+        for call in calls:
+            with observing(NumericVerifier(call.inputs), alone=True):
+                run_passes(self.source.module.clone(), passes)
+
+    def _proven_calls(self, build: Build) -> dict[str, list[Any]]:
+        """The proof's inputs, and what the binary gave on them in the model's own types."""
+        proven = {}
+        for name, calls in build.calls.items():
+            types = self.source.conventions[name].output_types
+            proven[name] = [
+                (list(inputs), [stored_values(a, t) for a, t in zip(results.values(), types)])
+                for inputs, results in calls
+            ]
+        return proven

@@ -1,0 +1,111 @@
+"""Building a binary that passes the judge: run it, repair what the vendor gets wrong, repeat."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.errors import Unsupported
+from fxdsl.dialects.function import function_named
+from fxdsl.driver.backend import Backend, load, run_method
+from fxdsl.driver.original import Original
+from fxdsl.lowering.observers import observing
+from fxdsl.lowering.search import Choices
+from fxdsl.proof.calls import Results
+from fxdsl.proof.errors import NotRunnable, VendorError
+from fxdsl.proof.examination import Examination
+from fxdsl.proof.inputs import Sample
+from fxdsl.proof.progress import progress
+from fxdsl.proof.self_repair import Repairer
+from fxdsl.proof.standards import Standard
+from fxdsl.targets.base import Binary
+
+_MOST_REPAIRS = 32
+
+
+@dataclass
+class Build:
+    lowered: ModuleOp
+    binary: Binary
+    choices: Choices
+    proof: dict[str, Any] = field(default_factory=dict)
+    """What was proven, on what, and what could not be, as plain data."""
+    calls: dict[str, list[tuple[Sample, Results]]] = field(default_factory=dict)
+    """What the binary gave in the proof."""
+
+
+@dataclass
+class Prover:
+    """Proves the binary of `module`, which is legal `nn` IR. It is left as it is."""
+
+    module: ModuleOp
+    originals: Mapping[str, Original]
+    backend: Backend
+    standard: Standard
+    runs: bool
+    """Whether the binary is to be run. Even if not, a failure of its compiler is repaired."""
+
+    def __post_init__(self) -> None:
+        self._examinations: dict[str, Examination] = {}
+
+    def build(self, choices: Choices, binary: Binary | None = None) -> Build:
+        """`binary` is that of `choices`, if it exists already."""
+        repairer = Repairer(self.module, self.backend, self.standard, choices)
+        lowered = self.backend.lower(self.module, choices)
+        for remaining in reversed(range(_MOST_REPAIRS)):
+            try:
+                build = Build(
+                    lowered, binary or self.backend.target.emit(lowered), repairer.choices
+                )
+                with observing(alone=True):
+                    self._prove(build)
+            except (VendorError, Unsupported) as fault:
+                if not remaining:
+                    raise
+                samples = {n: [c.inputs for c in o.trial[0]] for n, o in self.originals.items()}
+                with observing(alone=True), progress(f"repairing a fault of {self.backend.name}"):
+                    repairer.repair(fault, samples)
+                    lowered, binary = self.backend.lower(self.module, repairer.choices), None
+            else:
+                build.proof["repairs"] = list(repairer.repairs.values())
+                return build
+        raise AssertionError("unreachable")
+
+    def _prove(self, build: Build) -> None:
+        methods: dict[str, Any] = {}
+        unproven: list[str] = []
+        build.proof = {"min_snr": self.standard.min_snr, "methods": methods, "unproven": unproven}
+        runner = None
+        for name, original in self.originals.items() if self.runs else ():
+            if not (calls := original.trial[0]):
+                unproven.append(f"{name}: no inputs were found on which the original model runs")
+                continue
+            if name not in self._examinations:
+                arguments = self.module, name, *original.trial, self.standard
+                self._examinations[name] = Examination(*arguments)
+            examination, inputs = self._examinations[name], [call.inputs for call in calls]
+            with progress(f"proving {name} on {self.backend.name}"):
+                try:
+                    runner = runner or load(build.binary)
+                    source = function_named(self.module, name)
+                    results = run_method(runner, source, build.lowered, inputs)
+                except NotRunnable as reason:
+                    unproven.append(f"{name}: {reason.message}")
+                    continue
+                figures = examination.examine(results)
+            runner = None if original.state else runner  # each method starts from initial state
+            build.calls[name] = list(zip(inputs, results))
+            methods[name] = {
+                "against": original.authority,
+                "calls": [
+                    {"input": call.origin, **{each.name: each.summary() for each in found}}
+                    for call, found in zip(calls, figures)
+                ],
+            }
+            hidden = [key for key in original.trial[1][-1] if key not in results[-1]]
+            if hidden:
+                unproven.append(
+                    f"{name}: {len(hidden)} buffer(s) are seen only through a second call"
+                )
+            unproven += [f"{name}: {note}" for note in examination.notes]

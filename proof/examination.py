@@ -1,0 +1,156 @@
+"""Judging a binary's results, and telling a fault of the vendor's from honest rounding."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects.function import function_named
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import F16, F64, FLOATS, Array, finite_range
+from fxdsl.proof import decisions
+from fxdsl.proof.calls import Call, Results
+from fxdsl.proof.errors import Imprecise, WrongNumbers
+from fxdsl.proof.judge import Figures, judge
+from fxdsl.proof.simulation import Simulation
+from fxdsl.proof.standards import Standard
+
+_MOST_TIPPED = 0.1
+"""If a larger share of an output crosses a threshold, those were no near ties."""
+
+
+@dataclass
+class Examination:
+    """Some calls of one method of legal `nn` IR, and what the original model gives on them."""
+
+    module: ModuleOp
+    method: str
+    calls: Sequence[Call]
+    expected: Sequence[Results]
+    standard: Standard
+    notes: list[str] = field(default_factory=list)
+    """What the latest `examine` could not show."""
+
+    def __post_init__(self) -> None:
+        self.function = function_named(self.module, self.method)
+        inputs = [call.inputs for call in self.calls]
+        self.simulation = Simulation(self.module, self.method, inputs, self.standard.precision)
+
+    def examine(self, actual: Sequence[Results]) -> list[list[Figures]]:
+        """The figures of each call's results, or else `WrongNumbers` or `Imprecise`."""
+        self.notes = []
+        found = [list(self._figures(index, results)) for index, results in enumerate(actual)]
+        for index, figures in enumerate(found):
+            doubtful = [f for f in figures if f.flaw or f.sqnr < self.standard.trusted_snr]
+            if suspects := {f.name: actual[index][f.name] for f in doubtful}:
+                self._check_vendor(index, suspects)
+        for index, figures in enumerate(found):
+            for each in (f for f in figures if not f.passes):
+                self._check_rounding(index, each, actual[index][each.name])
+        return found
+
+    def _figures(self, index: int, actual: Results) -> Iterator[Figures]:
+        for name, want in self.expected[index].items():
+            if (got := actual.get(name)) is None:
+                continue
+            if not self.calls[index].is_typical and want.dtype in FLOATS:
+                got = np.where(np.isfinite(want), got, want)  # such as 0 / 0 on an input of zeros
+            yield from judge([([want], [got])], self.standard.min_snr, [name]).outputs
+
+    def _check_vendor(self, index: int, suspects: Results) -> None:
+        expected, simulation = self.expected[index], self.simulation
+        untied = {
+            name: got
+            for name, got in suspects.items()
+            if not self._only_ties_differ(index, name, got)
+        }
+        if wrong := simulation.mismatch(index, untied, self.standard.trusted_snr, expected):
+            raise WrongNumbers(f"on the {self.calls[index].origin}, {wrong}")
+
+    def _check_rounding(self, index: int, figures: Figures, actual: Array) -> None:
+        call, name = self.calls[index], figures.name
+        want = self.expected[index][name]
+        is_rounding = self.standard.is_quantized or self.simulation.explains(
+            index, figures, want, actual
+        )
+        if is_rounding and self.standard.tolerates(figures):
+            return
+        if self._only_ties_differ(index, name, actual) or self._ties_tipped(index, figures, actual):
+            self.notes.append(f"on the {call.origin}, near ties fall otherwise in {name}")
+        elif is_rounding and not call.is_typical:
+            self.notes.append(f"accuracy on the {call.origin}, which may be atypical: {figures}")
+        else:
+            op, cause = self._cause(index, name)
+            message = f"on the {call.origin}, {figures}\n{cause}"
+            raise Imprecise(message, op and op.source, figures.shortfall)
+
+    @cached_property
+    def _outputs(self) -> dict[str, Value]:
+        return {f"output {index}": value for index, value in enumerate(self.function.outputs)}
+
+    def _only_ties_differ(self, index: int, name: str, actual: Array) -> bool:
+        if name not in self._outputs or not (op := decisions.ranking_behind(self._outputs[name])):
+            return False
+        scores = self.simulation.trace(op.inputs)[1][index][op.inputs[0]]
+        expected, snr = self.expected[index][name], self.standard.min_snr + decisions.TIE_MARGIN
+        return decisions.only_ties_differ(self._outputs[name], expected, actual, scores, snr)
+
+    def _ties_tipped(self, index: int, figures: Figures, actual: Array) -> bool:
+        """Whether the error comes from decisions whose operands are themselves accurate."""
+        value, expected = self._outputs.get(figures.name), self.expected[index][figures.name]
+        if value not in decisions.decided_values(self.function) or decisions.ranking_behind(value):
+            return False
+        if value not in decisions.decided_values(self.function, decisions.is_ranking):
+            want, got = expected.astype(F64), actual.astype(F64)
+            limit = 0.1 * np.sqrt(np.square(want).mean()) * (expected.dtype in FLOATS)
+            if np.count_nonzero(~(np.abs(got - want) <= limit)) > 1 + _MOST_TIPPED * want.size:
+                return False
+        operands = decisions.continuous_outputs(self.function)
+        return self.simulation.explains(index, figures, expected, actual, only_ties=True) and all(
+            self.standard.tolerates(figures) for figures in self._rounded(index, operands).values()
+        )
+
+    def _rounded(self, index: int, values: Sequence[Value]) -> dict[Value, Figures]:
+        """What rounding does to each of `values`, in the order in which they are computed."""
+        exact, found = self.simulation.trace(values)[1][index], {}
+
+        def measure(value: Value, array: Array) -> None:
+            if value in exact and not decisions.is_mask(exact[value]):
+                (found[value],) = judge([([exact[value]], [array])], self.standard.min_snr).outputs
+
+        self.simulation.rounded(index, measure)
+        return found
+
+    def _cause(self, index: int, name: str) -> tuple[TensorOp | None, str]:
+        """The op at which the result is lost, and what the user can do."""
+        values = [
+            v for op in self.function.ops for v in op.outputs if v.is_float and not v.constant
+        ]
+        exact = self.simulation.trace(values)[1][index]
+        for value, array in exact.items():
+            if decisions.is_mask(array) and value not in self.function.outputs:
+                continue
+            if not np.isfinite(array).all():
+                advice = "Keep its operands in its domain, or give examples for which they are."
+                reason = "gives an infinity or NaN, which the target does not keep"
+                return value.producer, f"{value.producer.signature} {reason}. {advice}"
+            largest = float(np.abs(array).max(initial=0))
+            if (
+                self.standard.precision == F16
+                and largest > finite_range(F16)[1]
+                and not value.quant
+            ):
+                reason = f"reaches {largest:.3g}, beyond float16. Scale its operands down."
+                return value.producer, f"{value.producer.signature} {reason}"
+        rounded = self._rounded(index, values).items()
+        lost = next((v for v, f in rounded if not self.standard.tolerates(f)), None)
+        if (lost := lost or self._outputs.get(name)) is None or lost.kind is None:
+            return None, self._advice
+        return lost.producer, f"The accuracy is lost by {lost.producer.signature}. {self._advice}"
+
+    @property
+    def _advice(self) -> str:
+        wider = "Keep it wider with precision=" if self.standard.is_quantized else "Reformulate it"
+        return f"{wider}, or accept less with min_snr= (--min-snr)."
