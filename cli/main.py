@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from fxdsl.cli import extensions
-from fxdsl.cli.entry import Parser, add_input_options, execute
+from fxdsl.cli.entry import Parser, ShowVersion, add_input_options, execute
 
 _MODEL = "a .pt2 file from torch.export.save, a file of IR, or - for IR on standard input"
 _TARGET = "tosa, qnn, qnn:SM8750, ethos-u85-256, ethos-u55-128, vgf, ..."
@@ -13,7 +13,7 @@ _TARGET = "tosa, qnn, qnn:SM8750, ethos-u85-256, ethos-u55-128, vgf, ..."
 
 def make_parser() -> Parser:
     parser = Parser(prog="fxdsl", description="Compiles PyTorch models for TOSA, Ethos-U and QNN.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, run: str, summary: str, model: str = _MODEL) -> Parser:
@@ -75,6 +75,7 @@ def _compile(parser: Parser) -> None:
     add("--save-choices", metavar="FILE", help="write the precisions and lowerings as .json")
     add("--summary", action="store_true", help="print op counts, memory and the vendor's figures")
     add_input_options(parser)
+    extensions.add_pipeline_options(parser)
     extensions.add_workbench_options(parser)
 
 
@@ -156,16 +157,6 @@ def _size(text: str) -> tuple[str, list[int]]:
     if not all(word.strip().isdecimal() for word in value.split(",")):
         raise argparse.ArgumentTypeError(f"the size of {name} must be a whole number, or several")
     return name, list(map(int, value.split(",")))
-
-
-class _Version(argparse.Action):
-    """Unlike argparse's own, it looks the version up only when asked."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print("fxdsl", version("fxdsl"))
-        parser.exit()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import fxdsl
+from fxdsl.cli import extensions
 from fxdsl.cli.entry import Arguments, Failed
 from fxdsl.cli.extensions import load_plugins, workbench
 from fxdsl.cli.models import Model, check_output, opened_model
@@ -47,6 +48,7 @@ def compile_(arguments: Arguments) -> None:
                 sizes=model.sizes,
                 rules=rules,
                 passes=passes,
+                **extensions.pipeline_options(arguments),
                 **model.quantization(model.program),
             )
         report = artifact.report()
@@ -102,8 +104,7 @@ def reduce(arguments: Arguments) -> None:
     check_output(arguments.output, [".mlir"])
     rules = load_plugins(arguments)
     if arguments.passes is not None:
-        resolve(arguments.passes)  # a misspelt pass is not the failure to keep
-        fails = failures.pipeline_fails(arguments.passes)
+        fails = failures.pipeline_fails(extensions.custom_pipeline(arguments, rules))
     elif arguments.target is not None:
         fails = failures.target_fails(find_target(arguments.target).name, rules=rules)
     else:

@@ -54,7 +54,7 @@ class Backend:
         """The names of the rules and passes here that are not fxdsl's own."""
         own = {step.name for step in self.target.lowering_passes()}
         rules = (*self.target.rules.rules, *self.alternatives.rules)
-        names = [rule.name for rule in rules if not rule.body.__module__.startswith("fxdsl.")]
+        names = [rule.name for rule in rules if not rule.is_built_in]
         return [*names, *(step.name for step in self.passes if step.name not in own)]
 
     def without_each_extension(self) -> Iterator[tuple[str, AbstractContextManager[None]]]:
@@ -78,9 +78,8 @@ def run_method(
         for ours, theirs in ((source.inputs, carried.inputs), (source.outputs, carried.outputs))
     )
     raw = runner.run_all([to_target(call, *inputs) for call in calls], source.name)
-    results = [named_results(source, from_target(arrays, *outputs)) for arrays in raw]
-    results[-1] |= named_results(None, (), _state(runner, source))
-    return results
+    states = [*[{}] * (len(calls) - 1), _state(runner, source)]
+    return [named_results(source, from_target(a, *outputs), s) for a, s in zip(raw, states)]
 
 
 def _state(runner: Runner, source: Function) -> dict[str, Array]:

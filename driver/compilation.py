@@ -133,12 +133,6 @@ class Compilation:
         if not self.check or not self.originals:
             lowered = backend.lower(module, tuned.choices)
             build = Build(lowered, tuned.binary or self.target.emit(lowered), tuned.choices)
-            build.proof = {
-                "min_snr": standard.min_snr,
-                "methods": {},
-                "unproven": [],
-                "repairs": [],
-            }
         else:
             prover = Prover(module, self.originals, backend, standard, runs=not reason)
             try:
@@ -147,6 +141,7 @@ class Compilation:
                 if is_extended or not standard.is_quantized:
                     self._name_wrong_rewrite()
                 raise
+        build.proof["min_snr"] = standard.min_snr
         build.proof["unproven"] += [reason] * bool(reason)
         return build
 

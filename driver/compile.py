@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError
+from fxdsl.driver.advice import advising_fallback
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.compilation import Compilation
 from fxdsl.driver.pipeline import Customization, Pipeline, Rules
@@ -91,7 +92,8 @@ def compile(
         whole = partial(compile, target=device, **accuracy, **pipeline, **search)
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
     placed = as_mapping("before", before), as_mapping("after", after)
-    with paused_garbage_collection(), disabling(disable):
+    can_fall_back = bool(device.backend and programs)
+    with paused_garbage_collection(), disabling(disable), advising_fallback(can_fall_back):
         if programs:
             source = Source.of_programs(programs, sizes, device)
         else:

@@ -80,7 +80,7 @@ class _Ties:
         for index, op in list(self.outputs.items()):
             if (wanted[index] != actual[index]).any():
                 simulation = Simulation(original.module, original.method, [inputs], F32)
-                scores = simulation.trace(op.inputs)[1][0][op.inputs[0]]
+                scores = simulation.numbers_in(0, op.inputs)[op.inputs[0]]
                 output, pair = original.function.outputs[index], (wanted[index], actual[index])
                 if not only_ties_differ(output, *pair, scores, self.min_snr):
                     del self.outputs[index]

@@ -29,7 +29,9 @@ class Build:
     lowered: ModuleOp
     binary: Binary
     choices: Choices
-    proof: dict[str, Any] = field(default_factory=dict)
+    proof: dict[str, Any] = field(
+        default_factory=lambda: {"methods": {}, "repairs": [], "unproven": []}
+    )
     """What was proven, on what, and what could not be, as plain data."""
     calls: dict[str, list[tuple[Sample, Results]]] = field(default_factory=dict)
     """What the binary gave in the proof."""
@@ -55,9 +57,8 @@ class Prover:
         lowered = self.backend.lower(self.module, choices)
         for remaining in reversed(range(_MOST_REPAIRS)):
             try:
-                build = Build(
-                    lowered, binary or self.backend.target.emit(lowered), repairer.choices
-                )
+                binary = binary or self.backend.target.emit(lowered)
+                build = Build(lowered, binary, repairer.choices)
                 with observing(alone=True):
                     self._prove(build)
             except (VendorError, Unsupported) as fault:
@@ -73,10 +74,7 @@ class Prover:
         raise AssertionError("unreachable")
 
     def _prove(self, build: Build) -> None:
-        methods: dict[str, Any] = {}
-        unproven: list[str] = []
-        build.proof = {"min_snr": self.standard.min_snr, "methods": methods, "unproven": unproven}
-        runner = None
+        methods, unproven, runner = build.proof["methods"], build.proof["unproven"], None
         for name, original in self.originals.items() if self.runs else ():
             if not (calls := original.trial[0]):
                 unproven.append(f"{name}: no inputs were found on which the original model runs")
@@ -99,13 +97,10 @@ class Prover:
             methods[name] = {
                 "against": original.authority,
                 "calls": [
-                    {"input": call.origin, **{each.name: each.summary() for each in found}}
+                    {"input": call.origin, "results": {f.name: f.summary() for f in found}}
                     for call, found in zip(calls, figures)
                 ],
             }
-            hidden = [key for key in original.trial[1][-1] if key not in results[-1]]
-            if hidden:
-                unproven.append(
-                    f"{name}: {len(hidden)} buffer(s) are seen only through a second call"
-                )
+            if hidden := len(original.trial[1][-1].keys() - results[-1].keys()):
+                unproven.append(f"{name}: {hidden} buffer(s), but for what a second call reads")
             unproven += [f"{name}: {note}" for note in examination.notes]

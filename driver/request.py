@@ -14,10 +14,10 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.function import methods, verify
-from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.symbols import require_static
 from fxdsl.driver.calling_convention import Convention
 from fxdsl.driver.pipeline import passes_for
+from fxdsl.driver.samples import by_method, flat_samples
 from fxdsl.frontend.eager import example_arrays
 from fxdsl.frontend.graphs import refused
 from fxdsl.frontend.importer import ProgramImporter, import_program, specializations
@@ -73,12 +73,8 @@ class Source:
             if [(a.shape, a.dtype) for a in arrays] == [(t.shape, t.storage) for t in types]:
                 found[name] = arrays
         if (given := self.example_inputs) is not None:
-            by_method = (
-                given if isinstance(given, Mapping) else {next(iter(self.conventions)): given}
-            )
-            for name in by_method.keys() & self.conventions.keys():
-                found[name] = self.conventions[name].flatten_sample(by_method[name])
-                check_inputs(found[name], self.conventions[name].input_types)
+            calls = {name: [call] for name, call in by_method(given, self.conventions).items()}
+            found |= {n: s[0] for n, s in flat_samples(calls, self.conventions, "example").items()}
         return found
 
 
@@ -125,9 +121,8 @@ def read_choices(given: Any) -> Mapping[str, Choices]:
         except ValueError as error:
             raise CompileError(f"{given} is not a file of choices: {error}") from None
     for name, section in as_mapping("choices", given).items():
-        is_plain = isinstance(section, Mapping) and all(
-            isinstance(v, str) for v in section.values()
-        )
+        options = section.values() if isinstance(section, Mapping) else [None]
+        is_plain = all(isinstance(option, str) for option in options)
         if name not in ("lowering", "precision") or not is_plain:
             raise CompileError("choices must be those of an artifact: 'lowering' and 'precision'")
     return given or {}

@@ -64,9 +64,7 @@ def flat_samples(data: Any, conventions: Mapping[str, Convention], what: str = "
     if isinstance(data, str | os.PathLike):
         data = _read_samples(os.fspath(data), conventions)
     found: dict[str, Sequence[Sample]] = {}
-    for method, inputs in (
-        data if isinstance(data, Mapping) else {next(iter(conventions)): data}
-    ).items():
+    for method, inputs in by_method(data, conventions).items():
         if method not in conventions:
             raise unknown_name(f"method for the {what}s:", str(method), conventions)
         if isinstance(inputs, Iterable):
@@ -76,6 +74,11 @@ def flat_samples(data: Any, conventions: Mapping[str, Convention], what: str = "
             if not found[method]:
                 raise CompileError(f"the data for '{method}' is empty: give at least one {what}")
     return found
+
+
+def by_method(data: Any, conventions: Mapping[str, Convention]) -> Mapping[str, Any]:
+    """What is not given by method is for the first one."""
+    return data if isinstance(data, Mapping) else {next(iter(conventions)): data}
 
 
 def _checked(convention: Convention, sample: Any, place: str) -> Sample:

@@ -53,32 +53,32 @@ class EagerModel:
         return {n: to_numpy(self._data[n]).copy() for n in self._names if n in self._data}
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        signature, tensors = self.program.graph_signature, [to_torch(np.array(a)) for a in inputs]
-        given = iter(all_arguments(self.program, tensors))
-        arguments = {}
-        for node, spec in zip(
-            self.program.graph.find_nodes(op="placeholder"), signature.input_specs
-        ):
-            value = (
-                next(given)
-                if spec.kind == InputKind.USER_INPUT
-                else self._data.get(spec.target or "")
-            )
-            is_number = isinstance(value, torch.Tensor) and not torch.is_tensor(node.meta["val"])
-            arguments[node.name] = value.item() if is_number else value  # pyright: ignore
-        outputs = []
+        tensors = [to_torch(np.array(array)) for array in inputs]
+        arguments, outputs = self._arguments(tensors), []
         try:
             with tracing_lock, torch.no_grad():
-                results = self.program.graph_module(*arguments.values())
-                for spec, result in zip(signature.output_specs, results):
-                    if spec.kind == OutputKind.USER_INPUT_MUTATION:
-                        arguments[spec.target].copy_(result)  # pyright: ignore
-                    elif spec.kind != OutputKind.USER_OUTPUT and spec.target in self._data:
-                        self._data[spec.target].copy_(result.clone())
-                    elif spec.kind == OutputKind.USER_OUTPUT and not isinstance(
-                        spec.arg, ConstantArgument
-                    ):
-                        outputs.append(torch.as_tensor(result).clone())
+                results = [_copied(x) for x in self.program.graph_module(*arguments.values())]
+                for spec, result in zip(self.program.graph_signature.output_specs, results):
+                    if spec.kind != OutputKind.USER_OUTPUT:  # the new value of an input or buffer
+                        {**self._data, **arguments}[spec.target or ""].copy_(result)
+                    elif not isinstance(spec.arg, ConstantArgument):
+                        outputs.append(torch.as_tensor(result))
         except Exception as error:  # custom ops run the user's own code
             raise CompileError(f"PyTorch cannot run the model: {first_line(error)}") from error
         return [to_numpy(x) for x in (*(tensors[i] for i in self.written_inputs), *outputs)]
+
+    def _arguments(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+        """For each placeholder of the graph, by its name."""
+        given, arguments = iter(all_arguments(self.program, tensors)), {}
+        placeholders = self.program.graph.find_nodes(op="placeholder")
+        for node, spec in zip(placeholders, self.program.graph_signature.input_specs):
+            is_given = spec.kind == InputKind.USER_INPUT
+            value: Any = next(given) if is_given else self._data.get(spec.target or "")
+            is_number = torch.is_tensor(value) and not torch.is_tensor(node.meta["val"])
+            arguments[node.name] = value.item() if is_number else value
+        return arguments
+
+
+def _copied(result: Any) -> Any:
+    """A result may be a view of a buffer that is written later."""
+    return result.clone() if torch.is_tensor(result) else result

@@ -35,7 +35,7 @@ def moves_for(ops: Sequence[TensorOp], alternatives: RuleSet) -> list[Move]:
         Move(site_of(op), rule.name)
         for rule in alternatives.rules
         for op in ops
-        if rule in alternatives.by_kind.get(op.kind, ())
+        if rule in alternatives.starting_at(op.kind)
         and refusal_reason(RuleSet.of(rule.name, rule), op) is None
     )
     return list(dict.fromkeys(moves))

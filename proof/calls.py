@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.types import FLOATS, Array
 from fxdsl.proof.inputs import Sample, seeded_array
+from fxdsl.proof.rounding import numbers
 
 Results = dict[str, Array]
 """The numbers in each output of one call, and after the last call in each buffer, by name."""
@@ -22,15 +22,11 @@ class Call(NamedTuple):
 
 
 def named_results(
-    function: Function | None, outputs: Sequence[Array], state: Mapping[str, Array] | None = None
+    function: Function, outputs: Sequence[Array], state: Mapping[str, Array] | None = None
 ) -> Results:
     """`outputs` hold stored values, or numbers already."""
-    results = {
-        f"output {index}": real_values(a, v.type) if a.dtype == v.type.storage else a
-        for index, (v, a) in enumerate(
-            zip(function.outputs if function else (), outputs, strict=True)
-        )
-    }
+    pairs = enumerate(zip(outputs, function.outputs, strict=True))
+    results = {f"output {index}": numbers(array, value.type) for index, (array, value) in pairs}
     return results | {f"buffer '{name}'": array for name, array in (state or {}).items()}
 
 
@@ -41,9 +37,7 @@ def is_varied(inputs: Sample) -> bool:
 
 
 def _varies(array: Array) -> bool:
-    return (array.size == 1 and bool(array.any())) or (
-        array.size > 1 and array.min() != array.max()
-    )
+    return bool(array.min() != array.max() if array.size > 1 else array.any())
 
 
 def varied_inputs(function: Function, example: Sample | None) -> Iterator[Sample]:

@@ -1,5 +1,6 @@
 """Judging a binary's results, and telling a fault of the vendor's from honest rounding."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F16, F64, FLOATS, Array, finite_range
+from fxdsl.dialects.types import F64, FLOATS, Array
 from fxdsl.proof import decisions
 from fxdsl.proof.calls import Call, Results
 from fxdsl.proof.errors import Imprecise, WrongNumbers
@@ -72,8 +73,10 @@ class Examination:
     def _check_rounding(self, index: int, figures: Figures, actual: Array) -> None:
         call, name = self.calls[index], figures.name
         want = self.expected[index][name]
-        is_rounding = self.standard.is_quantized or self.simulation.explains(
-            index, figures, want, actual
+        is_rounding = (
+            self.standard.is_quantized
+            or self.simulation.explains(index, figures, want, actual)
+            or self.simulation.beyond_range(index)
         )
         if is_rounding and self.standard.tolerates(figures):
             return
@@ -93,7 +96,7 @@ class Examination:
     def _only_ties_differ(self, index: int, name: str, actual: Array) -> bool:
         if name not in self._outputs or not (op := decisions.ranking_behind(self._outputs[name])):
             return False
-        scores = self.simulation.trace(op.inputs)[1][index][op.inputs[0]]
+        scores = self.simulation.numbers_in(index, op.inputs)[op.inputs[0]]
         expected, snr = self.expected[index][name], self.standard.min_snr + decisions.TIE_MARGIN
         return decisions.only_ties_differ(self._outputs[name], expected, actual, scores, snr)
 
@@ -114,36 +117,25 @@ class Examination:
 
     def _rounded(self, index: int, values: Sequence[Value]) -> dict[Value, Figures]:
         """What rounding does to each of `values`, in the order in which they are computed."""
-        exact, found = self.simulation.trace(values)[1][index], {}
+        exact, found = self.simulation.numbers_in(index, values), {}
 
         def measure(value: Value, array: Array) -> None:
             if value in exact and not decisions.is_mask(exact[value]):
                 (found[value],) = judge([([exact[value]], [array])], self.standard.min_snr).outputs
 
-        self.simulation.rounded(index, measure)
+        self.simulation.watch_rounded(index, measure)
         return found
 
     def _cause(self, index: int, name: str) -> tuple[TensorOp | None, str]:
         """The op at which the result is lost, and what the user can do."""
-        values = [
-            v for op in self.function.ops for v in op.outputs if v.is_float and not v.constant
-        ]
-        exact = self.simulation.trace(values)[1][index]
-        for value, array in exact.items():
-            if decisions.is_mask(array) and value not in self.function.outputs:
-                continue
-            if not np.isfinite(array).all():
-                advice = "Keep its operands in its domain, or give examples for which they are."
-                reason = "gives an infinity or NaN, which the target does not keep"
-                return value.producer, f"{value.producer.signature} {reason}. {advice}"
-            largest = float(np.abs(array).max(initial=0))
-            if (
-                self.standard.precision == F16
-                and largest > finite_range(F16)[1]
-                and not value.quant
-            ):
-                reason = f"reaches {largest:.3g}, beyond float16. Scale its operands down."
-                return value.producer, f"{value.producer.signature} {reason}"
+        if overflow := self.simulation.beyond_range(index):
+            op, largest = overflow[0].producer, overflow[1]
+            reason = f"reaches {largest:.3g}, beyond {self.standard.precision}. Scale it down"
+            if not math.isfinite(largest):
+                reason = "gives an infinity or NaN, which the target loses. Keep it in its domain"
+            return op, f"{op.signature} {reason}, or give examples that are typical."
+        computed = (op for op in self.function.ops if not op.kind.is_constant)
+        values = [value for op in computed for value in op.outputs if value.is_float]
         rounded = self._rounded(index, values).items()
         lost = next((v for v, f in rounded if not self.standard.tolerates(f)), None)
         if (lost := lost or self._outputs.get(name)) is None or lost.kind is None:

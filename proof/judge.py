@@ -218,9 +218,7 @@ class Tally:
 
     def add(self, expected: Array, actual: Array) -> None:
         if expected.shape != actual.shape:
-            self._note(
-                Flaw("shape", f"its shape is {list(actual.shape)}, not {list(expected.shape)}")
-            )
+            self._note(Flaw("shape", f"its shape is {[*actual.shape]}, not {[*expected.shape]}"))
         elif expected.size and expected.dtype in FLOATS:
             self._add_floats(*self._finite(expected.astype(F64), actual.astype(F64)))
         elif expected.size:

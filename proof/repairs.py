@@ -15,7 +15,7 @@ from fxdsl.dialects.nn.shapes import inverse, padded_to, resized
 from fxdsl.dialects.types import I32, Shape
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.decompose.pieces import like, padded, part, require_one_scale, reshaped
-from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.rules import RuleSet, any_op, require
 
 RESHAPING = RuleSet("reshape-for-repair")
 SPLITTING = RuleSet("split-for-repair")
@@ -207,7 +207,10 @@ def _reversed_twice(x: Value) -> Value:
     return nn.reverse(nn.reverse(x, axis=axis), axis=axis)
 
 
-@REPLACING.rule(*(kind for kind in nn.COMPUTING_OPS if not kind.is_view), quantized=True)
+@REPLACING.rule(
+    any_op(lambda kind: kind.dialect == "nn" and bool(kind.meaning) and not kind.is_view),
+    quantized=True,
+)
 def isolate_from_fusion(op: TensorOp) -> Value:
     """An op's operands and result are each reversed twice, so that nothing can fuse with it."""
     require(op.output.size > 1, "it has one element")

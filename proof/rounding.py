@@ -234,7 +234,7 @@ class Noisy(Unrounded):
         self.precision, self.random = precision, np.random.default_rng(seed)
         self.dither, self.is_rounded = dither, is_rounded
 
-    def numbers_in_state(self) -> dict[str, Array]:
+    def real_state(self) -> dict[str, Array]:
         writes = (op for op in all_ops(self.module) if op.kind is nn.write_state)
         types = {op.attrs["name"]: op.inputs[0].type for op in writes}
         return {name: numbers(array, types[name]) for name, array in self.state.items()}
@@ -279,9 +279,8 @@ class Noisy(Unrounded):
         if (grid := op.output.quant) is None:
             return array
         if not op.kind.moves_data:
-            array = array + self.dither * _step(op.output.type) * self.random.uniform(
-                -1, 1, array.shape
-            )
+            noise = self.random.uniform(-self.dither, self.dither, array.shape)
+            array = array + _step(op.output.type) * noise
         return grid.dequantize(grid.quantize(np.asarray(array)))
 
 

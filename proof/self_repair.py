@@ -80,10 +80,10 @@ class Repairer:
         """Avoids one cause of `fault`, which the module has on `samples`, or else refuses."""
         regions = (self._guilty(fault, m.name, samples[m.name]) for m in methods(self.module))
         if (region := next(filter(None, regions), None)) is None:
-            cause = "No part of the model fails by itself, so there is nothing to repair."
-            raise VendorError(
-                f"{self.toolchain.name} fails: {fault.message}\n{cause}", fault.location
-            )
+            if isinstance(fault, Unsupported):
+                raise fault
+            cause = "No part of the model fails by itself, so it cannot be repaired."
+            raise VendorError(f"{fault.message}\n{cause}", fault.location)
         failure = self._failure(region, self.choices) or fault
         self._blame_extensions(region, failure)
         search = Search(lambda choices: Outcome(bool(self._failure(region, choices))), self.choices)
@@ -112,7 +112,7 @@ class Repairer:
         ops = tuple(op for op in function.ops if not op.kind.is_constant)
         values = [*function.inputs, *(value for op in ops for value in op.outputs)]
         whole = Simulation(self.module, method, calls, self.standard.precision)
-        for numbers in whole.trace(values)[1]:
+        for numbers in (whole.numbers_in(call, values) for call in range(len(calls))):
 
             @cache
             def failing(some: Ops, numbers: Any = numbers) -> _Region | None:
@@ -135,9 +135,8 @@ class Repairer:
             return None
         module, cut = extract(ops, outputs)
         inputs = [np.asarray(stored_values(numbers[v], v.type), order="C") for v in cut]
-        return _Region(
-            ops, module, Simulation(module, "forward", [inputs], self.standard.precision)
-        )
+        simulation = Simulation(module, "forward", [inputs], self.standard.precision)
+        return _Region(ops, module, simulation)
 
     def _failure(self, region: _Region, choices: Choices) -> CompileError | None:
         try:
@@ -165,7 +164,7 @@ class Repairer:
         target = shlex.quote(self.toolchain.name)
         command = f"fxdsl compile %s --target {target} --inputs %s.npz --check -o %t.mlir"
         Reduction(region.module, region.simulation.calls[0], failure.message, command).save(path)
-        reason = f"the vendor's tool fails on it, however it is lowered ({first_line(failure)})"
+        reason = f"no lowering of it works on the vendor's tool ({first_line(failure)})"
         guilty = [op for op in region.ops if not op.kind.is_view] or region.ops
         advice = f"Change these lines, or their sizes. {path} reproduces the fault."
         refusals = [Refusal(op.signature, reason, op.source) for op in guilty]

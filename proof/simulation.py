@@ -1,6 +1,7 @@
 """What a binary should give if it computes its IR, and how far honest rounding could move that."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,14 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F64, FLOATS, Array, DType
+from fxdsl.dialects.types import F64, FLOATS, Array, DType, finite_range
 from fxdsl.frontend.kernels import TorchInterpreter
 from fxdsl.frontend.tensors import to_numpy
 from fxdsl.proof.calls import Results, named_results
-from fxdsl.proof.decisions import decided_values
+from fxdsl.proof.decisions import decided_values, is_mask
 from fxdsl.proof.inputs import Sample
 from fxdsl.proof.judge import Figures, judge
-from fxdsl.proof.rounding import Noisy
+from fxdsl.proof.rounding import Noisy, numbers
 
 _EXCESS = 4
 """An error of more than this many times the power of the simulated noise is no rounding."""
@@ -34,9 +35,7 @@ def error_power(expected: Array, actual: Array, where: object = ...) -> float:
     with np.errstate(all="ignore"):
         expected = expected.astype(F64)
         errors = np.square(actual.astype(F64) - expected)
-        return float(
-            np.nan_to_num(errors, nan=np.inf, posinf=np.inf).sum(where=np.isfinite(expected))
-        )
+        return float(np.where(np.isnan(errors), np.inf, errors).sum(where=np.isfinite(expected)))
 
 
 class Simulation:
@@ -53,7 +52,7 @@ class Simulation:
 
     @cached_property
     def results(self) -> list[Results]:
-        return self.trace(())[0]
+        return self._run(self.calls)
 
     @cached_property
     def _decided(self) -> set[str]:

@@ -1,4 +1,4 @@
-"""The models of `field_cases.py`, with default settings, on inputs that calibration has not seen."""
+"""The models of `field_cases.py`, with default settings, on inputs unseen in calibration."""
 
 import pytest
 import torch
@@ -24,9 +24,7 @@ def test_field_case(name):
         return
     artifact = fxdsl.compile(model, inputs, **options)
     sides = ([tree_leaves(run(*call)) for call in calls] for run in (eager, artifact.run))
-    pairs = list(
-        zip(*([torch.cat(output) for output in zip(*side)] for side in sides), strict=True)
-    )
+    pairs = list(zip(*([*map(torch.cat, zip(*side))] for side in sides), strict=True))
     if "part" in how:
         pairs.append(tuple(output[how["part"]] for output in pairs[0]))
     assert min(snr(*pair) for pair in pairs) >= how["min_db"]

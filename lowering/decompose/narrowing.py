@@ -15,12 +15,12 @@ from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import Function, functions
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F64, I32, I64, TensorType, finite_range, tensor
 from fxdsl.lowering.decompose.intervals import MODEST, intervals
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import define_pass
-from fxdsl.lowering.rules import RuleSet, require, rule
+from fxdsl.lowering.rules import RuleSet, any_op, require, rule
 from fxdsl.lowering.signatures import retype_input
 from fxdsl.lowering.simplify.folding import FOLDING
 from fxdsl.lowering.simplify.views import merge_casts
@@ -137,7 +137,7 @@ def _narrow_signature(function: Function) -> None:
         retype_input(function, value, _narrow_type(value.type), partial(nn.cast, dtype=I64))
 
 
-@rule(*(kind for kind in KINDS.values() if kind.dialect == "nn"), quantized=True)
+@rule(any_op(lambda kind: kind.dialect == "nn"), quantized=True)
 def narrow_op(op: TensorOp) -> list[Value]:
     """An op on int64 as the same op on int32, between casts that then cancel."""
     require(not op.kind.is_constant, "its users narrow it")

@@ -87,7 +87,7 @@ def test_a_failed_check_writes_nothing(run, expected):
     Path("wrong.py").write_text(WRONG_RULE)
     Path("m.tosa").write_text("before")
     command = "fxdsl compile m.pt2 -t tosa -o m.tosa --check --load wrong.py"
-    run(command).is_refused("tosa differs from PyTorch in output 0")
+    run(command).is_refused("rule drop-tanh in pass canonicalize changed")
     assert Path("m.tosa").read_text() == "before"
     run(command, "--min-snr=-20").succeeds()
 

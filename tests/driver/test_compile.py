@@ -145,7 +145,5 @@ def test_unknown_target_suggests_the_nearest():
 
 
 def test_working_on_ir_does_not_import_torch():
-    code = (
-        "import sys, fxdsl.driver.registry as r; r.all_passes(); sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys, fxdsl.driver.catalog as r; r.all_passes(); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
