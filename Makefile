@@ -29,6 +29,7 @@ test: env system
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 test-slow: env system
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[iree]'
 	$(BIN)/pytest -m slow
 
 # The same tests on the newest release of ExecuTorch and the QNN libraries that go with it.

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.text.literals import format_attrs
+from fxdsl.dialects.literals import format_attrs
 from fxdsl.dialects.types import DTYPE_NAMES
 from fxdsl.lowering.conversion import refusal_reason
 from fxdsl.lowering.engine import apply_rules

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fxdsl.driver.dialects import register_target_dialects
+
 if TYPE_CHECKING:
     from fxdsl.dialects.errors import CompileError as CompileError
     from fxdsl.driver.artifact import Artifact as Artifact
@@ -23,7 +25,10 @@ _HOMES = {
     "imports": "frontend.table",
     "judge": "driver.judging",
     "run_pipeline": "driver.pipeline",
+    "to_torch": "frontend.torch_module",
 }
+
+register_target_dialects()
 
 
 def __getattr__(name: str) -> Any:
