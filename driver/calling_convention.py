@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import Node
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
@@ -36,6 +37,8 @@ class Convention:
     input_names: Sequence[str] = ()
     argument_names: Sequence[str] = ()
     """Those of the positional arguments, and then the keywords in the order of the export call."""
+    complex_outputs: Sequence[int] = ()
+    """The flat results that are complex. The IR gives them a last axis of two."""
 
     @classmethod
     def of(cls, function: Function, program: ExportedProgram | None) -> Self:
@@ -53,6 +56,7 @@ class Convention:
             output_tree,
             [name for name, x in user_inputs(program).items() if hasattr(x, "shape")],
             getattr(program.module_call_graph[0].signature, "forward_arg_names", None) or (),
+            _complex_outputs(program),
         )
 
     @property
@@ -133,6 +137,8 @@ class Convention:
             np.copyto(inputs[index], array)
         for index, value in (self.fixed_outputs or {}).items():
             leaves.insert(index, value)
+        for index in self.complex_outputs:
+            leaves[index] = torch.view_as_complex(leaves[index].contiguous())
         if self.output_tree is None:
             return leaves[0] if len(leaves) == 1 else tuple(leaves)
         return pytree.tree_unflatten(leaves, self.output_tree)
@@ -140,3 +146,10 @@ class Convention:
 
 def _fixed(arguments: Sequence[object]) -> dict[int, Any]:
     return {i: arg.value for i, arg in enumerate(arguments) if isinstance(arg, ConstantArgument)}
+
+
+def _complex_outputs(program: ExportedProgram) -> list[int]:
+    pairs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs)  # pyright: ignore
+    nodes = [node for node, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
+    examples = [node.meta.get("val") if isinstance(node, Node) else None for node in nodes]
+    return [i for i, x in enumerate(examples) if isinstance(x, torch.Tensor) and x.is_complex()]

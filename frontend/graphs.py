@@ -1,7 +1,7 @@
 """The one walk over an FX graph, which builds each node's `nn` ops."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,24 +10,24 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects import nn
-from fxdsl.dialects.builder import Builder, current_builder
+from fxdsl.dialects.builder import current_builder
 from fxdsl.dialects.errors import CompileError, Location, Refusal, first_line
-from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import declare_op
-from fxdsl.dialects.types import BOOL, F32, F64, TensorType, tensor
-from fxdsl.frontend import aten  # noqa: F401  (fills the table)
-from fxdsl.frontend.expansion import expand, run_on_constants
+from fxdsl.dialects.types import F32, F64, TensorType, tensor
+from fxdsl.frontend import control_flow
+from fxdsl.frontend.aten.complex import is_linear, on_each_part
+from fxdsl.frontend.complex_values import Complex, ComplexType, restored, stored
+from fxdsl.frontend.expansion import constant_of, expand, run_on_constants
 from fxdsl.frontend.locations import describe_call, location_of_node, node_at
 from fxdsl.frontend.mutation import Writes, functional_form
-from fxdsl.frontend.operands import Scalar, cast, full, result_dtype
+from fxdsl.frontend.operands import Scalar, cast, full
 from fxdsl.frontend.scalars import calculate, is_arithmetic, scalar_type
 from fxdsl.frontend.sizes import DataDependent, Sizes
 from fxdsl.frontend.steps import FlatGraph, Step
+from fxdsl.frontend.subclasses import Wrapper
 from fxdsl.frontend.table import entry_for, refuse_unless
-from fxdsl.frontend.tensors import to_numpy
-from fxdsl.frontend.torch_internals import OpOverload, pytree
+from fxdsl.frontend.torch_internals import HigherOrderOperator, OpOverload, pytree
 
 refused = declare_op(
     "nn.refused", doc="Stands for a result of a node that could not be imported.", folds=False
@@ -46,7 +46,6 @@ class GraphImporter:
         self.sizes = Sizes()
         self.refusals: dict[Node, Refusal] = {}
         self._expanding: list[OpOverload] = []
-        self._bodies = 0
 
     def origin(self, location: Location) -> Node | None:
         """The FX node behind an op's `source`, which rewrites hand on to their new ops."""
@@ -98,14 +97,14 @@ class GraphImporter:
         if op is operator.getitem:
             result = args[0][args[1]]
             return result() if callable(result) else result
-        if op is torch.ops.higher_order.cond:
-            return self._cond(*args)
-        if op is torch.ops.higher_order.while_loop:
-            return self._while_loop(*args)
+        if isinstance(op, HigherOrderOperator):
+            return self._control_flow(step, args)
         if not isinstance(op, OpOverload):
             refuse_unless(is_arithmetic(op), _NO_ENTRY)
             return calculate(op, args, example)
-        args = [nn.const(to_numpy(x)) if isinstance(x, torch.Tensor) else x for x in args]
+        if isinstance(args[0] if args else None, Wrapper):
+            return args[0].call(op, *args[1:])
+        args = [constant_of(x) if isinstance(x, torch.Tensor) else x for x in args]
         try:
             out = self.sizes.type_of(example)
         except DataDependent:
@@ -117,27 +116,33 @@ class GraphImporter:
             result = self._call(step, args, kwargs, out)
             self.sizes.learn(example, result)
             return result
-        if isinstance(out, TensorType) and out.size == 0:
-            return full(out.shape, 0, out.dtype)
+        if isinstance(type_ := stored(out), TensorType) and type_.size == 0:
+            return restored(full(type_.shape, 0, type_.dtype), out)
         result = self._call(step, args, kwargs, out)
-        return _checked(cast(result, out.dtype) if step.is_mutable else result, out)
+        converts = step.is_mutable and isinstance(out, TensorType)
+        return _checked(cast(result, out.dtype) if converts else result, out)
 
     def _call_without_type(self, step: Step, args: Any, kwargs: Any) -> Any:
         """A constant mask gives a shape that PyTorch did not foresee, and the entry can tell."""
-        if (entry := entry_for(step.op)) is None or "out" in entry.extras:
+        if (entry := entry_for(step.op)) is None or "out" in entry.extras or _is_complex(*args):
             raise DataDependent
         return entry(args, kwargs, None, step.node)
 
     def _call(self, step: Step, args: Any, kwargs: Any, out: Any) -> Any:
         op: Any = functional_form(step.op) if step.is_mutable else step.op
         refuse_unless(op is not None, "it changes its operands, and has no functional form")
-        if (entry := entry_for(op)) is not None:
+        is_complex = _is_complex(out, *args)
+        if is_complex and is_linear(op):
+            return on_each_part(op, args, kwargs, out, partial(self._call, step))
+        if (entry := entry_for(op, is_complex)) is not None:
             if step.autocast is not None and op.has_kernel_for_dispatch_key(_AUTOCAST_KEY):
                 args = _autocast(args, out)
             if (result := entry(args, kwargs, out, step.node)) is not NotImplemented:
                 return result
         is_random = torch.Tag.nondeterministic_seeded in op.tags
-        has_operands = any(isinstance(x, Value) for x in pytree.tree_leaves((args, kwargs)))
+        has_operands = any(
+            isinstance(x, Value | Complex) for x in pytree.tree_leaves((args, kwargs))
+        )
         # PyTorch's own kernel makes such data exactly, and its decomposition only nearly.
         is_data = not (is_random or has_operands)
         if is_data and (result := run_on_constants(op, args, kwargs)) is not NotImplemented:
@@ -163,37 +168,36 @@ class GraphImporter:
         finally:
             self._expanding.pop()
 
-    def _cond(self, flag: Any, if_true: GraphModule, if_false: GraphModule, operands: Any) -> Any:
-        branches = [self._body("branch", body, operands) for body in (if_true, if_false)]
-        types, other_types = ([value.type for value in branch.outputs] for branch in branches)
-        refuse_unless(types == other_types, "both branches must give the same shapes and dtypes")
-        names: dict[str, Any] = {"if_true": branches[0].name, "if_false": branches[1].name}
-        return nn.cond.results(cast(flag, BOOL), *_tensors(operands), out=types, **names)
+    def _control_flow(self, step: Step, args: Any) -> Any:
+        hops, types = torch.ops.higher_order, self.sizes.type_of(step.node.meta.get("val"))
+        args = [self._callable(x) if isinstance(x, GraphModule) else x for x in args]
+        if step.op is hops.cond:
+            return [*map(restored, control_flow.cond(*args), types)]
+        if step.op is hops.while_loop:
+            return control_flow.while_loop(*args)
+        if step.op is hops.scan:
+            return control_flow.scan(*args, types[len(args[1]) :])
+        if step.op is hops.map_impl:
+            return control_flow.scan(args[0], (), *args[1:], types)
+        refuse_unless(step.op is hops.associative_scan, _NO_ENTRY)
+        return control_flow.associative_scan(*args)
 
-    def _while_loop(self, test: GraphModule, body: GraphModule, carried: Any, others: Any) -> Any:
-        carried = [x if isinstance(x, Value) else Scalar(as_tensor(x)) for x in carried]
-        operands = [*carried, *others]
-        tester, stepper = self._body("test", test, operands), self._body("body", body, operands)
-        stepper.set_outputs([*stepper.outputs, *stepper.inputs[len(carried) :]])
-        types = [value.type for value in stepper.inputs]
-        refuse_unless(types == [x.type for x in stepper.outputs], "the body must keep all shapes")
-        names: dict[str, Any] = {"test": tester.name, "body": stepper.name}
-        results = iter(nn.while_loop.results(*_tensors(operands), out=types, **names))
-        return [_like(x, results) for x in carried]
-
-    def _body(self, role: str, body: GraphModule, operands: Sequence[Any]) -> Function:
-        """A private function of the tensors among `operands`. It stands above its user."""
-        self._bodies += 1
-        types = [value.type for value in _tensors(operands)]
-        function, graph = Function.create(f"{role}.{self._bodies}", types, True), FlatGraph(body)
-        inputs = iter(function.inputs)
-        arguments = [_like(x, inputs) for x in operands]
-        with Builder(function.block, simplify=False):
+    def _callable(self, body: GraphModule) -> control_flow.Body:
+        def call(*arguments: Any) -> Any:
+            graph = FlatGraph(body)
             outputs = self.walk(graph, dict(zip(graph.placeholders, arguments)), Writes(graph))
-            outputs = outputs if isinstance(outputs, Sequence) else [outputs]
-            function.set_outputs([as_tensor(x) for x in outputs])
-        self.module.body.block.add_op(function.op)
-        return function
+            return outputs if isinstance(outputs, Sequence) else [outputs]
+
+        return call
+
+
+def _is_complex(*items: Any) -> bool:
+    for item in items:
+        if isinstance(item, Complex | ComplexType):
+            return True
+        if isinstance(item, list | tuple) and _is_complex(*item):
+            return True
+    return False
 
 
 def _autocast(args: Any, out: Any) -> Any:
@@ -204,21 +208,6 @@ def _autocast(args: Any, out: Any) -> Any:
         return cast(x, dtype) if isinstance(x, Value) and x.is_float and x.dtype != F64 else x
 
     return map_aggregate(args, convert)
-
-
-def _tensors(operands: Sequence[Any]) -> list[Value]:
-    return [as_tensor(x) for x in operands if isinstance(x, Value | Scalar)]
-
-
-def _like(operand: Any, inputs: Iterator[Value]) -> Any:
-    """What stands for `operand` inside a body. Numbers and sizes need no input."""
-    if isinstance(operand, Scalar):
-        return Scalar(next(inputs))
-    return next(inputs) if isinstance(operand, Value) else operand
-
-
-def as_tensor(x: Any) -> Value:
-    return x if isinstance(x, Value) else cast(x, result_dtype(x))
 
 
 def _checked(result: Any, out: Any) -> Any:
@@ -239,4 +228,6 @@ def _stand_in(example: Any, sizes: Sizes) -> Any:
         type_ = sizes.type_of(example)
     except CompileError:
         type_ = tensor([1] * example.dim(), F32)
-    return refused(out=type_) if type_ else Scalar(refused(out=scalar_type(example)))
+    if type_ is None:
+        return Scalar(refused(out=scalar_type(example)))
+    return restored(refused(out=stored(type_)), type_)

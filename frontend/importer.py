@@ -1,7 +1,7 @@
 """Exported programs as the methods of one module: inputs, weights, state and outputs."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain, product
 from numbers import Integral
 from typing import Any
@@ -20,11 +20,14 @@ from fxdsl.dialects.errors import CompileError, Unsupported, unknown_name
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import TensorType, tensor
-from fxdsl.frontend.graphs import GraphImporter, as_tensor
+from fxdsl.frontend.complex_values import restored, stored
+from fxdsl.frontend.control_flow import bodies_in
+from fxdsl.frontend.graphs import GraphImporter
 from fxdsl.frontend.methods import Method, States, about
-from fxdsl.frontend.operands import Scalar
+from fxdsl.frontend.operands import Scalar, as_tensor
 from fxdsl.frontend.scalars import scalar_type
 from fxdsl.frontend.sizes import Sizes, dimensions
+from fxdsl.frontend.subclasses import Wrapper, has_inner_tensors
 from fxdsl.frontend.tensors import to_numpy
 
 Programs = ExportedProgram | Mapping[str, ExportedProgram]
@@ -99,29 +102,33 @@ class ProgramImporter(GraphImporter):
         for node, value in zip(inputs, function.inputs):
             value.name_hint = node.name if Value.is_valid_name(node.name) else None
             values[node] = value if isinstance(node.meta["val"], torch.Tensor) else Scalar(value)
-        with Builder(function.block, simplify=False):
+        with Builder(function.block, simplify=False), bodies_in(self.module):
             for node, spec in method.inputs.items():
                 if node not in values and (node.users or node in method.written):
                     values[node] = self._placeholder(method, node, spec)
             before = dict(values)
+            for node, value in before.items():
+                if isinstance(value, Value):
+                    values[node] = restored(value, self.sizes.type_of(node.meta["val"]))
             outputs = self.walk(method.graph, values, method.writes)
             values.update({node: outputs[index] for node, index in method.returned.items()})
             for node, value in before.items():
                 if node in method.written and value.kind is nn.read_state:
-                    nn.write_state.results(values[node], name=value.attrs["name"])
+                    nn.write_state.results(as_tensor(values[node]), name=value.attrs["name"])
             results = [
                 as_tensor(value)
                 for value, spec in zip(outputs, method.program.graph_signature.output_specs)
                 if spec.kind == OutputKind.USER_OUTPUT
                 and not isinstance(spec.arg, ConstantArgument)
             ]
+            written = [as_tensor(values[node]) for node in inputs if node in method.written]
         function.written_inputs = [i for i, node in enumerate(inputs) if node in method.written]
-        function.set_outputs([*(values[inputs[i]] for i in function.written_inputs), *results])
+        function.set_outputs([*written, *results])
         return function
 
     def _input_type(self, node: Node) -> TensorType:
         with about(node.name):
-            return self.sizes.type_of(node.meta["val"]) or scalar_type(node.meta["val"])
+            return stored(self.sizes.type_of(node.meta["val"])) or scalar_type(node.meta["val"])
 
     def _placeholder(self, method: Method, node: Node, spec: InputSpec) -> Any:
         data = method.data(spec)
@@ -130,7 +137,11 @@ class ProgramImporter(GraphImporter):
         if not isinstance(data, torch.Tensor):
             return data
         self.locate(node)
-        name = spec.target or node.name
+        return self._tensor(method, data, spec.target or node.name)
+
+    def _tensor(self, method: Method, data: torch.Tensor, name: str) -> Value | Wrapper:
+        if has_inner_tensors(data):
+            return Wrapper(data, name, partial(self._tensor, method))
         with about(name):
             array = to_numpy(data)
         type_ = tensor(array.shape, array.dtype)

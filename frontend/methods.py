@@ -16,7 +16,9 @@ from fxdsl.dialects.constants import Constant, address
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.types import Array
 from fxdsl.frontend.mutation import Writes, functionalized
+from fxdsl.frontend.observers import is_observer_buffer
 from fxdsl.frontend.steps import FlatGraph
+from fxdsl.frontend.subclasses import has_inner_tensors
 from fxdsl.frontend.tensors import to_numpy
 from fxdsl.frontend.torch_internals import was_loaded
 
@@ -35,7 +37,9 @@ class Method:
         self.returned = {
             by_name[spec.target]: index
             for index, spec in enumerate(signature.output_specs)
-            if spec.kind.name.endswith("_MUTATION") and spec.target
+            if spec.kind.name.endswith("_MUTATION")
+            and spec.target
+            and not is_observer_buffer(self.graph.outputs[index])
         }
         """The placeholders whose new values are among the graph's outputs, and where."""
         self.written = {*self.returned, *self.writes.written} & self.inputs.keys()
@@ -50,7 +54,8 @@ class Method:
         """The graph does not show that a write to one buffer changes another."""
         by_storage = defaultdict(list)
         for node, spec in self.inputs.items():
-            if (node.users or node in self.written) and torch.is_tensor(data := self.data(spec)):
+            is_plain = torch.is_tensor(data := self.data(spec)) and not has_inner_tensors(data)
+            if is_plain and (node.users or node in self.written):
                 with about(spec.target or node.name):
                     array = to_numpy(data)
                 by_storage[data.untyped_storage().data_ptr()].append((node, array))

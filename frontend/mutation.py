@@ -16,7 +16,13 @@ from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.frontend.expansion import is_composite
 from fxdsl.frontend.steps import FlatGraph, Step, nodes_in
 from fxdsl.frontend.table import entry_for
-from fxdsl.frontend.torch_internals import OpOverload, schema_of, tracing_lock, with_graph
+from fxdsl.frontend.torch_internals import (
+    OpOverload,
+    is_vmap_marker,
+    schema_of,
+    tracing_lock,
+    with_graph,
+)
 
 _CONVERSIONS = ("aten::to", "aten::type_as")
 
@@ -25,7 +31,7 @@ class Writes:
     """What the in-place ops of a graph change.
 
     `are_plain` is false if a write may be seen through another view of the same memory. PyTorch
-    must then functionalize the graph.
+    must then functionalize the graph. That second trace also resolves a `vmap`.
     """
 
     def __init__(self, graph: FlatGraph) -> None:
@@ -33,6 +39,7 @@ class Writes:
         """For each node that is an earlier tensor under a new name, the node that first made it."""
         self.written: set[Node] = set()
         self.are_plain = all(_writes_only_its_own(body) for body in graph.bodies())
+        self.are_plain &= not any(is_vmap_marker(step.op) for step in graph.steps)
         if any(step.is_mutable for step in graph.steps):
             self.are_plain &= self._follow(graph)
 

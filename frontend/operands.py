@@ -15,6 +15,7 @@ from fxdsl.dialects.evaluation import evaluate
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.symbols import Dim
 from fxdsl.dialects.types import BOOL, F32, FLOATS, HALVES, I32, I64, Array, DType, Shape
+from fxdsl.frontend.complex_values import Complex
 from fxdsl.frontend.table import refuse_unless
 from fxdsl.frontend.tensors import TORCH_DTYPES, to_dtype
 
@@ -68,6 +69,15 @@ def narrow(x: Value, axis: int, start: int, length: int) -> Value:
     if start == 0 and length == x.shape[axis]:
         return x
     return nn.slice(x, axis=axis, start=start, stop=start + length)
+
+
+def pad_axis(x: Value, axis: int, before: int, after: int) -> Value:
+    """Pads one axis with zeros. A negative amount cuts it."""
+    size = before + x.shape[axis] + after
+    if before > 0 or after > 0:
+        low, high = ([max(n, 0) * (a == axis) for a in range(x.rank)] for n in (before, after))
+        x = nn.pad(x, before=low, after=high)
+    return narrow(x, axis, max(-before, 0), size)
 
 
 def at_least_1d(x: Value) -> Value:
@@ -128,6 +138,13 @@ def result_dtype(*operands: Operand) -> DType:
             refuse_unless(not isinstance(x, complex), "complex numbers are not supported")
             tiers[2].append(BOOL if isinstance(x, bool) else F32 if isinstance(x, float) else I64)
     return max((reduce(_promote, tier) for tier in tiers if tier), key=_category)
+
+
+def as_tensor(x: Any) -> Value:
+    """Any result of an entry as one tensor. A complex one gets a last axis of two."""
+    if isinstance(x, Complex):
+        return x.pairs()
+    return x if isinstance(x, Value) else cast(x, result_dtype(x))
 
 
 def promoted(*operands: Operand) -> list[Value]:

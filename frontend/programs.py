@@ -12,6 +12,7 @@ from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.frontend.archive import load_program
 from fxdsl.frontend.attributes import export_with_state
 from fxdsl.frontend.locations import model_frames
+from fxdsl.frontend.observers import switches_as_numbers
 from fxdsl.frontend.torch_internals import recording_frames
 
 
@@ -28,7 +29,7 @@ def as_program(model: Any, example_inputs: Any = None) -> ExportedProgram:
         raise CompileError("a torch.nn.Module needs example_inputs")
     inputs = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
     try:
-        with recording_frames(partial(model_frames, __file__)):
+        with recording_frames(partial(model_frames, __file__)), switches_as_numbers(model):
             return export_with_state(model, inputs, partial(_export, model, tuple(inputs)))
     except CompileError:
         raise

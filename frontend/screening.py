@@ -19,6 +19,8 @@ from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE
 from fxdsl.dialects.errors import CompileError
 
 _OP_LIBRARIES = {
+    "fxdsl": "fxdsl.frontend.ops",
+    "torchvision": "torchvision",
     "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
     "torchao": "torchao.quantization.quant_primitives",
     "dim_order_ops": "executorch.exir.passes.dim_order_ops_registry",

@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.symbols import Dim, UnknownSize, evaluate_formula, largest, smallest
 from fxdsl.dialects.types import tensor
+from fxdsl.frontend.complex_values import ComplexType, stored
 from fxdsl.frontend.tensors import to_dtype
 from fxdsl.frontend.torch_internals import guards_of
 
@@ -82,7 +83,8 @@ class Sizes:
         """The `TensorType` of a tensor, a list of them for a list, and None for all else."""
         if isinstance(example, torch.Tensor):
             shape = (n if type(n) is int else self._size(n.node.expr) for n in example.shape)  # pyright: ignore
-            return tensor(shape, to_dtype(example.dtype))
+            type_ = tensor(shape, to_dtype(example.dtype.to_real()))
+            return ComplexType(type_) if example.is_complex() else type_
         if isinstance(example, list | tuple):
             return [self.type_of(item) for item in example]
         return None
@@ -143,7 +145,7 @@ def guard_holds(guard: str, types: Mapping[str, Any]) -> bool | None:
     def leaf(formula: ast.expr) -> Any:
         match formula:
             case ast.Subscript(ast.Call(ast.Attribute(source, "size")), ast.Constant(int(axis))):
-                return operator.index(types["_".join(path(source)).lower()].shape[axis])
+                return operator.index(stored(types["_".join(path(source)).lower()]).shape[axis])
             case ast.Compare(left, [op], [right]):
                 return _COMPARISONS[type(op)](value(left), value(right))
             case ast.BoolOp(op, terms):

@@ -9,6 +9,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
+from fxdsl.frontend.observers import FROZEN_OBSERVERS
 from fxdsl.frontend.torch_internals import OpOverload, schema_of, unwrapped_op
 
 _SET_GRAD = torch.ops.higher_order.wrap_with_set_grad_enabled
@@ -28,7 +29,8 @@ class Step:
 
     @property
     def is_mutable(self) -> bool:
-        return isinstance(self.op, OpOverload) and schema_of(self.op).is_mutable
+        schema = schema_of(self.op) if isinstance(self.op, OpOverload) else None
+        return bool(schema and schema.is_mutable and schema.name not in FROZEN_OBSERVERS)
 
 
 class FlatGraph:

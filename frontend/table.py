@@ -31,6 +31,7 @@ class Entry(NamedTuple):
 
 
 _ENTRIES: dict[str, Entry] = {}
+_COMPLEX_ENTRIES: dict[str, Entry] = {}
 
 
 def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunction], EntryFunction]:
@@ -47,14 +48,22 @@ def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunctio
     stand for one that is built only if it is used. It returns `NotImplemented` to leave the node to
     PyTorch's decomposition, and raises `CompileError` to refuse it.
     """
+    return _registrar(_ENTRIES, ops)
 
+
+def imports_complex(*ops: str) -> Callable[[EntryFunction], EntryFunction]:
+    """Like `imports`, for the calls that take or give a complex tensor."""
+    return _registrar(_COMPLEX_ENTRIES, ops)
+
+
+def _registrar(table: dict[str, Entry], ops: Any) -> Callable[[EntryFunction], EntryFunction]:
     def register(build: EntryFunction) -> EntryFunction:
         entry = Entry(
             build, frozenset({"out", "node"}.intersection(inspect.signature(build).parameters))
         )
         for op in ops:
             for name in op.split() if isinstance(op, str) else [qualified_name(op)]:
-                _ENTRIES[name if "::" in name else f"aten::{name}"] = entry
+                table[name if "::" in name else f"aten::{name}"] = entry
         entry_for.cache_clear()
         return build
 
@@ -62,11 +71,12 @@ def imports(*ops: str | OpOverload | OpOverloadPacket) -> Callable[[EntryFunctio
 
 
 @cache
-def entry_for(op: OpOverload) -> Entry | None:
+def entry_for(op: OpOverload, is_complex: bool = False) -> Entry | None:
     name, _, overload = qualified_name(op).partition(".")
     names = [name, name.removesuffix("_copy")] if torch.Tag.view_copy in op.tags else [name]
     keys = (key for name in names for key in (f"{name}.{overload}", name))
-    return next((_ENTRIES[key] for key in keys if key in _ENTRIES), None)
+    table = _COMPLEX_ENTRIES if is_complex else _ENTRIES
+    return next((table[key] for key in keys if key in table), None)
 
 
 def refuse_unless(condition: object, reason: str) -> None:

@@ -20,7 +20,12 @@ def to_dtype(dtype: torch.dtype) -> DType:
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
-    """An array over the tensor's own memory, if that is on the CPU."""
+    """An array over the tensor's own memory, if that is on the CPU.
+
+    A complex tensor gets a last axis of two, as in the IR.
+    """
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
     dtype = to_dtype(tensor.dtype)
     if tensor.is_meta or tensor.layout != torch.strided or is_wrapper(tensor):
         kind = f"{type(tensor).__name__} ({tensor.layout}, on '{tensor.device}')"
@@ -39,3 +44,9 @@ def to_torch(array: Array) -> torch.Tensor:
         array = array.copy()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about read-only arrays
         return torch.from_numpy(array)
+
+
+def like_example(tensor: torch.Tensor, example: object) -> torch.Tensor:
+    """Makes the pairs in the last axis complex again, if `example` is complex."""
+    is_complex = isinstance(example, torch.Tensor) and example.is_complex()
+    return torch.view_as_complex(tensor.contiguous()) if is_complex else tensor

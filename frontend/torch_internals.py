@@ -40,6 +40,11 @@ def unwrapped_op(target: Any) -> Any:
     return wrapped if isinstance(wrapped, OpOverload) else target
 
 
+def is_vmap_marker(target: Any) -> bool:
+    """Export keeps a `vmap` as calls that add and remove a hidden batch axis."""
+    return getattr(target, "__module__", "") == "torch._functorch.predispatch"
+
+
 def registered_decomposition(op: OpOverload) -> Callable[..., Any] | None:
     from torch._decomp import decomposition_table
 

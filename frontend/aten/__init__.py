@@ -1,16 +1,21 @@
 """The importer's entries for PyTorch's own ops. Importing this package fills the table."""
 
 from fxdsl.frontend.aten import (  # noqa: F401
+    complex,
     creation,
     elementwise,
+    fourier,
     functions,
     indexing,
     layers,
     movement,
     ordering,
+    patches,
     quantized,
     recurrent,
     reductions,
     resize,
+    sampling,
+    suppression,
     windows,
 )

@@ -43,8 +43,12 @@ def _half_exp(x: Value) -> Value:
     return nn.exp(x - math.log(2))
 
 
-def _sinh(x: Value) -> Value:
+def sinh(x: Value) -> Value:
     return _near_zero(x, [0, 1 / 6, 0, 1 / 120], _half_exp(x) - _half_exp(-x))
+
+
+def cosh(x: Value) -> Value:
+    return _half_exp(x) + _half_exp(-x)
 
 
 def _asinh(x: Value) -> Value:
@@ -74,7 +78,7 @@ def _copysign(x: Value, sign: Value) -> Value:
     return nn.select(_is_negative(sign), -nn.abs(x), nn.abs(x))
 
 
-def _atan2(y: Value, x: Value) -> Value:
+def atan2(y: Value, x: Value) -> Value:
     rise, run = nn.abs(y), nn.abs(x)
     # Two zeros have the slope 0, and two infinities the slope 1.
     angle = nn.atan(nn.select(nn.equal(rise, run), cast(rise > 0, x.dtype), rise / run))
@@ -93,11 +97,11 @@ _function("exp2", lambda x: nn.pow(2, x))
 _function("erfc", lambda x: 1 - nn.erf(x))
 _function("tan", lambda x: nn.sin(x) / nn.cos(x))
 _function("atan", nn.atan)
-_function("atan2", _atan2)
+_function("atan2", atan2)
 _function("asin", lambda x: nn.atan(x / nn.sqrt((1 - x) * (1 + x))))
 _function("acos", lambda x: nn.atan(nn.sqrt((1 - x) / (1 + x))) * 2)
-_function("sinh", _sinh)
-_function("cosh", lambda x: _half_exp(x) + _half_exp(-x))
+_function("sinh", sinh)
+_function("cosh", cosh)
 _function("asinh", _asinh)
 _function("acosh", lambda x: nn.log(x + nn.sqrt(x - 1) * nn.sqrt(x + 1)))
 _function("atanh", _atanh)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from fxdsl.dialects import nn
+from fxdsl.dialects import nn, quant
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.nn.shapes import broadcast_shapes
-from fxdsl.dialects.types import BOOL, I64, Shape, TensorType
+from fxdsl.dialects.types import BOOL, F32, I8, I64, Quantization, Shape, TensorType
 from fxdsl.frontend.aten.creation import ADVICE_TO_EVAL
 from fxdsl.frontend.aten.elementwise import scaled
 from fxdsl.frontend.aten.reductions import vector_norm
@@ -22,6 +22,7 @@ from fxdsl.frontend.operands import (
     cast,
     full,
     iota,
+    known,
     lower_triangle,
     move_axis,
     narrow,
@@ -32,10 +33,21 @@ from fxdsl.frontend.table import imports, refuse_unless
 from fxdsl.frontend.tensors import TORCH_DTYPES
 
 
+def _kept_as_integers(weight: Value) -> Value:
+    """torchao multiplies by `int8_weight.float()`. Folding that cast would store floats."""
+    if weight.kind is not nn.cast or weight.dtype != F32 or weight.inputs[0].dtype != I8:
+        return weight
+    if known(weight.inputs[0]) is None:
+        return weight
+    type_ = weight.type.with_quant(Quantization.of(I8, 1.0))
+    return quant.dequantize(quant.storage_cast(weight.inputs[0], out=type_))
+
+
 @imports("matmul mm bmm mv dot vdot")
 def matmul(a: Value, b: Value, out: TensorType) -> Value:
     if a.shape[-1] == 0:
         return full(out.shape, 0, out.dtype)
+    b = _kept_as_integers(b)
     a = reshape(a, (1, *a.shape)) if a.rank == 1 else a
     b = reshape(b, (*b.shape, 1)) if b.rank == 1 else b
     return reshape(a @ b, out.shape)
@@ -224,7 +236,7 @@ def flash_attention(
     out: Any,
     **scale: Any,
 ) -> list[Any]:
-    return [attention(query, key, value, attn_mask, *args, out=out[0], **scale), _only_for_training]
+    return [attention(query, key, value, attn_mask, *args, out=out[0], **scale), only_for_training]
 
 
 def _additive(mask: Value, out: TensorType) -> Value:
@@ -263,7 +275,7 @@ def embedding_bag(
 ) -> list[Any]:
     bags, count = out[0].shape[0], indices.size
     if count == 0 or bags == 0:
-        return [full(out[0].shape, 0, out[0].dtype), *[_only_for_training] * 3]
+        return [full(out[0].shape, 0, out[0].dtype), *[only_for_training] * 3]
     started = reshape(narrow(offsets, 0, 0, bags), (bags, 1)) <= cast(iota(count), offsets.dtype)
     bag_of = nn.sum(cast(started, I64), axes=[0]) - 1
     member = nn.equal(bag_of, reshape(iota(bags), (bags, 1)))
@@ -277,8 +289,8 @@ def embedding_bag(
     else:
         result = nn.select(member, weights or cast(1, table.dtype), 0) @ rows
         result = result / nn.clamp(sizes, min=1) if mode == 1 else result
-    return [result, *[_only_for_training] * 3]
+    return [result, *[only_for_training] * 3]
 
 
-def _only_for_training() -> NoReturn:
+def only_for_training() -> NoReturn:
     raise CompileError("this result only serves the backward pass")

@@ -5,9 +5,9 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.evaluation import evaluate
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Array, TensorType
-from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.rules import RuleSet, any_op, require
 from fxdsl.lowering.simplify.views import drop_empty_parts
 
 EMPTY = RuleSet.of("remove-empty-tensors", drop_empty_parts)
@@ -21,9 +21,11 @@ def _constant(array: Array, type_: TensorType) -> Value:
     return nn.constant(value=Constant(array), out=type_)
 
 
-@EMPTY.rule(*(kind for kind in KINDS.values() if kind.meaning), quantized=True)
+@EMPTY.rule(any_op(lambda kind: kind.meaning), quantized=True)
 def fold_empty(op: TensorOp) -> Value | None:
     """An empty result, or one that is made from nothing, such as an empty sum, is a constant."""
+    if len(op.outputs) != 1:
+        return None
     type_ = op.output.type
     if type_.size == 0:
         return _constant(_zeros(type_), type_)

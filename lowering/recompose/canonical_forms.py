@@ -91,6 +91,15 @@ def spell_square(x: Value) -> Value:
     return x * x
 
 
+_root = nn.sqrt(named("total", x * x + y * y))
+
+
+@SPELLINGS.rule(shared(_root) * shared(_root))
+def cancel_root_of_squares(total: Value) -> Value:
+    """`sqrt(x * x + y * y)`, squared, becomes `x * x + y * y`: a power spectrum needs no root."""
+    return total
+
+
 @SPELLINGS.rule(nn.sum(x, axes=axes) / count, nn.sum(x, axes=axes) * factor)
 def spell_mean(
     x: Value, axes: Shape, count: Value | None, factor: Value | None, op: TensorOp

@@ -135,7 +135,7 @@ def test_keywords_are_never_swapped():
 def unsupported(x):
     first = torch.special.i0(x)
     second = torch.nonzero(x).float().sum()
-    return torch.relu(first) + second + torch.rand_like(x), torch.fft.rfft(x).real
+    return torch.relu(first) + second + torch.rand_like(x), x.to(torch.float8_e5m2)
 
 
 def test_all_refusals_come_at_once():
@@ -143,7 +143,7 @@ def test_all_refusals_come_at_once():
         fxdsl.import_program(export(unsupported, [X]))
     text = str(caught.value)
     assert "aten.special_i0.default(float32[3, 4]) -> float32[3, 4]" in text
-    for reason in ("depends on the values", "is random", "complex64"):
+    for reason in ("depends on the values", "is random", "float8_e5m2"):
         assert reason in text
     assert "relu" not in text
 
