@@ -90,7 +90,7 @@ def _applies(rule: Rule, op: TensorOp) -> bool:
 def _sites(module: ModuleOp, alternatives: RuleSet) -> list[_Site]:
     sites: dict[str, _Site] = {}
     for op in all_ops(module):
-        for rule in alternatives.by_kind.get(op.kind, ()):
+        for rule in alternatives.starting_at(op.kind):
             if _applies(rule, op):
                 site = sites.setdefault(name := site_of(op), _Site(name))
                 site.ops[op] = None

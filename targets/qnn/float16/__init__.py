@@ -4,22 +4,22 @@ from fxdsl.targets.qnn.float16.bfloat16 import widen_bfloat16
 from fxdsl.targets.qnn.float16.constants import (
     ends_in,
     float16_bound,
-    inner_range,
     is_huge,
     largest,
     require_float16_constants,
     saturated,
 )
 from fxdsl.targets.qnn.float16.format import FIRST_WHOLE, LARGEST
+from fxdsl.targets.qnn.float16.nonfinite import FINITENESS_TESTS
 from fxdsl.targets.qnn.float16.rules import FLOAT16
 
 __all__ = [
+    "FINITENESS_TESTS",
     "FIRST_WHOLE",
     "FLOAT16",
     "LARGEST",
     "ends_in",
     "float16_bound",
-    "inner_range",
     "is_huge",
     "largest",
     "require_float16_constants",

@@ -20,5 +20,5 @@ def widen_bfloat16(function: Function) -> None:
         op.attrs = attrs
     for value in (*function.inputs, *(value for op in function.ops for value in op.outputs)):
         if value.dtype == BF16 and not (value.constant and value.constant.dtype == BF16):
-            value._type = tensor(value.shape, F32, value.quant)
+            value.set_type(tensor(value.shape, F32, value.quant))
     function.op.update_function_type()

@@ -11,7 +11,7 @@ from fxdsl.dialects import nn, quant
 from fxdsl.dialects.constants import Constant, compact
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import F32, Quantization, finite_range
+from fxdsl.dialects.types import F32, finite_range
 from fxdsl.lowering.rules import require
 from fxdsl.targets.qnn.float16.format import LARGEST, SMALLEST, SMALLEST_NORMAL
 
@@ -21,7 +21,7 @@ _ORDERING = {nn.greater, nn.greater_equal, nn.equal, nn.maximum, nn.minimum, nn.
 _SATURATING = _ORDERING | {nn.softmax, nn.exp, nn.sigmoid, nn.tanh, nn.clamp, nn.attention}
 _SATURATING |= {nn.amax, nn.amin, nn.max_pool, quant.quantize}
 """Ops to which a huge operand is as good as a merely large one, or which pick another."""
-_MASKING = {nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.select, nn.cast, nn.log_softmax}
+MASKING = {nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.select, nn.cast, nn.log_softmax}
 _WITH_CONSTANTS = {*nn.ELEMENTWISE_OPS, nn.concat, nn.scatter, nn.scatter_elements}
 
 _magnitudes: WeakKeyDictionary[Constant, tuple[float, bool]] = WeakKeyDictionary()
@@ -64,7 +64,7 @@ def ends_in(op: TensorOp, ends: Collection[OpKind | None], through: set[OpKind])
 
 def is_mask(op: TensorOp) -> bool:
     """Whether the size of a huge number that `op` brings in is lost before any output."""
-    return ends_in(op, _SATURATING, _MASKING)
+    return ends_in(op, _SATURATING, MASKING)
 
 
 def extreme_factor(op: TensorOp) -> tuple[Value, float] | None:
@@ -94,11 +94,6 @@ def saturated(value: Value) -> Value:
     finite = nn.clamp(value, min=-_SECOND_LARGEST, max=_SECOND_LARGEST)
     ends = nn.clamp(value, min=-LARGEST, max=LARGEST)
     return nn.select(nn.equal(nn.abs(value), math.inf), ends, finite)
-
-
-def inner_range(encoding: Quantization) -> list[float]:
-    """The numbers next to both ends of a quantization."""
-    return encoding.dequantize(np.array([encoding.lowest + 1, encoding.highest - 1])).tolist()
 
 
 def float16_bound(bound: float) -> float:

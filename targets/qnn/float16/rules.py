@@ -1,10 +1,12 @@
 """Rewrites that keep values within float16 whatever the inputs are."""
 
 import math
+from collections.abc import Callable
+from itertools import permutations
 
 import numpy as np
 
-from fxdsl.dialects import nn, quant
+from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F64, I32
@@ -12,7 +14,6 @@ from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shar
 from fxdsl.targets.qnn.float16.constants import (
     ends_in,
     extreme_factor,
-    inner_range,
     is_huge,
     is_mask,
     largest,
@@ -20,7 +21,7 @@ from fxdsl.targets.qnn.float16.constants import (
 from fxdsl.targets.qnn.float16.format import SMALLEST, SMALLEST_NORMAL
 
 # Angles in fixed point: two digits of a position times half a turn stay within int32.
-_DIGIT, _TURN, _STEPS = 1 << 9, 1 << 21, 1 << 15
+_DIGIT, _TURN, _LEVELS = 1 << 9, 1 << 21, 1 << 15
 
 FLOAT16 = RuleSet("fit-float16")
 x, rates, factor = captures("x rates factor")
@@ -28,14 +29,14 @@ x, rates, factor = captures("x rates factor")
 
 @FLOAT16.rule(nn.equal(x, math.inf), nn.equal(x, -math.inf))
 def compare_with_infinity(x: Value, op: TensorOp) -> Value:
-    """What overflows on HTP is some number from float16's last one on."""
+    """`x == inf` becomes `x >= 65504`, since HTP's infinity is any number from there on."""
     is_negative = any(value.scalar == -math.inf for value in op.inputs)
     return nn.broadcast(x <= -math.inf if is_negative else x >= math.inf, shape=op.output.shape)
 
 
 @FLOAT16.rule(nn.mul, nn.div)
 def split_factor(op: TensorOp) -> Value | None:
-    """Scales by a number beyond float16's normal range in two steps."""
+    """`x * c` becomes `x * sqrt(c) * sqrt(c)` where `c` is outside float16's normal range."""
     if (found := extreme_factor(op)) is None or (any(map(is_huge, op.inputs)) and is_mask(op)):
         return None
     x, factor = found
@@ -45,10 +46,10 @@ def split_factor(op: TensorOp) -> Value | None:
 
 @FLOAT16.rule(nn.add, nn.maximum)
 def keep_epsilon(op: TensorOp) -> Value | None:
-    """An epsilon that float16 would round to zero stays above it."""
+    """`x + eps` and `max(x, eps)` get float16's smallest number if `eps` would round to zero."""
     is_tiny = [0 < (value.scalar or 0) < SMALLEST / 2 for value in op.inputs]
-    if not any(is_tiny):
-        return None
+    if not any(is_tiny) or all(getattr(user, "kind", None) is nn.log for user in op.output.users):
+        return None  # a logarithm has a rule of its own
     operands = [SMALLEST if tiny else value for tiny, value in zip(is_tiny, op.inputs)]
     return nn.broadcast(rebuild(op, *operands), shape=op.output.shape)
 
@@ -59,7 +60,10 @@ _corrected = either(_squares, _squares * factor)
 
 @FLOAT16.rule(nn.sqrt(either(_corrected, nn.reshape(_corrected))))
 def scale_length(x: Value, total: Value, factor: Value | None, op: TensorOp) -> Value | None:
-    """A length that float16 holds may have a square that it does not, so x is scaled first."""
+    """`sqrt(sum(x * x))` becomes `sqrt(sum(u * u)) * peak` with `u = x / peak`.
+
+    A length that float16 holds may have a square that it does not.
+    """
     divisor = x.inputs[1] if x.kind is nn.div else x
     if not x.size or (divisor.kind is nn.clamp and divisor.inputs[0].kind is nn.amax):
         return None  # it is scaled already
@@ -72,13 +76,13 @@ def scale_length(x: Value, total: Value, factor: Value | None, op: TensorOp) -> 
 
 @FLOAT16.rule(shared(nn.cast(x)) * rates)
 def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
-    """Takes position * rate, as in a rotary embedding, modulo a turn while it is still an integer.
+    """`float(position) * rate` before a sine or cosine is taken modulo a turn, in integers.
 
-    In float16, the angle at position 2000 would be wrong by a radian.
+    In float16, a rotary embedding's angle at position 2000 would be wrong by a radian.
     """
     if x.dtype != I32 or not rates.constant or not op.output.is_float:
         return None
-    if largest(rates) < 2 * math.tau / _STEPS or not ends_in(op, {nn.sin, nn.cos}, set()):
+    if largest(rates) < 2 * math.tau / _LEVELS or not ends_in(op, {nn.sin, nn.cos}, set()):
         return None
     turns, high = rates.array.astype(F64) / math.tau, x / _DIGIT
 
@@ -86,18 +90,32 @@ def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
         return digit * np.rint((turns * weight - np.rint(turns * weight)) * _TURN)
 
     angle = part(x - high * _DIGIT, 1) + part(high, _DIGIT)
-    steps = (angle - angle / _TURN * _TURN) / (_TURN // _STEPS)
-    return nn.cast(steps, dtype=op.output.dtype) * (math.tau / _STEPS)
+    level = (angle - angle / _TURN * _TURN) / (_TURN // _LEVELS)
+    return nn.cast(level, dtype=op.output.dtype) * (math.tau / _LEVELS)
 
 
-@FLOAT16.rule(nn.clamp, quantized=True)
-def clamp_to_one_number(x: Value, op: TensorOp) -> Value | None:
-    """HTP merges two clamps, and cannot run the result if its bounds meet."""
-    inner = x.attrs if x.kind is nn.clamp else op.attrs
-    low, high = np.clip([inner["min"], inner["max"]], op.attrs["min"], op.attrs["max"])
-    ends = [inner_range(value.quant) for value in (x, op.output) if value.quant]
-    if low != high and not any(low >= most or high <= least for least, most in ends):
+@FLOAT16.rule(nn.log)
+def log_above_epsilon(x: Value) -> Value | None:
+    """`log(x + eps)` becomes `log(x * k + eps * k) - log(k)` for small x, and `log(eps)` at zero.
+
+    The same goes for a lower bound. In float16, an epsilon below 6e-5 loses digits or is zero.
+    """
+    if (found := _with_epsilon(x)) is None:
         return None
-    low = np.clip(sum(ends[0]) / 2 if ends else low, low, high)
-    filled = nn.const(np.broadcast_to(np.array(low, x.dtype), x.shape))
-    return quant.quantize(filled, out=op.output.type) if op.output.quant else filled
+    bare, eps, guard = found
+    gain = 1 / SMALLEST_NORMAL
+    small = nn.log(guard(nn.clamp(bare, max=1) * gain, max(eps * gain, SMALLEST_NORMAL)))
+    result = nn.select(bare < 1, small - math.log(gain), nn.log(nn.clamp(bare, min=1)))
+    return nn.select(bare > 0, result, math.log(eps))
+
+
+def _with_epsilon(x: Value) -> tuple[Value, float, Callable[..., Value]] | None:
+    """`x` as `guard(bare, eps)`, if the epsilon is below float16's normal numbers."""
+    if x.kind is nn.clamp and x.attrs["max"] == math.inf:
+        candidates = [(x.inputs[0], x.attrs["min"], nn.maximum)]
+    elif x.kind is nn.add or x.kind is nn.maximum:
+        candidates = [(a, b.scalar or 0, x.kind) for a, b in permutations(x.inputs)]
+    else:
+        return None
+    fitting = (c for c in candidates if 0 < c[1] < SMALLEST_NORMAL and c[0].shape == x.shape)
+    return next(fitting, None)
