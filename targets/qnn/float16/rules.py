@@ -103,9 +103,9 @@ def log_above_epsilon(x: Value) -> Value | None:
     if (found := _with_epsilon(x)) is None:
         return None
     bare, eps, guard = found
-    gain = 1 / SMALLEST_NORMAL
-    small = nn.log(guard(nn.clamp(bare, max=1) * gain, max(eps * gain, SMALLEST_NORMAL)))
-    result = nn.select(bare < 1, small - math.log(gain), nn.log(nn.clamp(bare, min=1)))
+    gain, split = 1 / SMALLEST_NORMAL, 2.0**-4  # from `split` on, the epsilon is a rounding error
+    small = nn.log(guard(nn.clamp(bare, max=split) * gain, max(eps * gain, SMALLEST_NORMAL)))
+    result = nn.select(bare < split, small - math.log(gain), nn.log(nn.clamp(bare, min=split)))
     return nn.select(bare > 0, result, math.log(eps))
 
 
