@@ -4,12 +4,13 @@ import argparse
 import gc
 import os
 import pkgutil
-import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from fxdsl.cli.diagnostics import render
+from fxdsl.cli.interrupts import Interrupts
 from fxdsl.dialects.errors import CompileError, unknown_name
 
 Arguments = argparse.Namespace
@@ -80,12 +81,11 @@ def execute(parser: Parser, argv: Sequence[str] | None) -> int:
 
     It is imported only now, so that help and mistakes are answered at once.
     """
-    if argv is None:  # being killed then cleans up as Ctrl-C does
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        arguments = parser.parse_args(argv)
-        pkgutil.resolve_name(f"fxdsl.cli.{arguments.run}")(arguments)
-        sys.stdout.flush()
+        with Interrupts() if argv is None else nullcontext():
+            arguments = parser.parse_args(argv)
+            pkgutil.resolve_name(f"fxdsl.cli.{arguments.run}")(arguments)
+            sys.stdout.flush()
         return 0
     except SystemExit as exit_:
         return int(exit_.code or 0)

@@ -54,6 +54,12 @@ def make_parser() -> Parser:
     )
     add("--no-locations", action="store_true", help="leave out loc(...)")
     add("--no-weights", action="store_true", help="leave out the data of large constants")
+    add(
+        "--mlir-print-op-generic",
+        action="store_true",
+        help="print MLIR's generic form, which other MLIR tools read",
+    )
+    add("--allow-unregistered-dialect", action="store_true", help="as in mlir-opt; has no effect")
     extensions.add_load_option(parser)
     add_input_options(parser)
     extensions.add_pipeline_options(parser)

@@ -11,11 +11,12 @@ from fxdsl.cli import extensions
 from fxdsl.cli.diagnostics import render, unmet_expectations
 from fxdsl.cli.entry import Arguments, Failed, Misused
 from fxdsl.cli.streams import quoting, read_ir, write_ir, write_parts
+from fxdsl.dialects.attributes import LocationAttr, location_of
 from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.files import check_writable
 from fxdsl.dialects.function import all_ops, verify
-from fxdsl.dialects.ir import KINDS, LocationAttr
+from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.text import storage
 from fxdsl.driver.arrays import read_arrays
 from fxdsl.driver.catalog import all_passes, all_rules, find_pass, not_among
@@ -114,13 +115,15 @@ def _write(results: Sequence[tuple[storage.Source, ModuleOp]], arguments: Argume
         parts.append((module, not (arguments.no_weights or source.lacks_weights)))
     if len(parts) == 1:
         [(module, weights)] = parts
-        write_ir(module, arguments.output, weights, locations)
+        write_ir(
+            module, arguments.output, weights, locations, generic=arguments.mlir_print_op_generic
+        )
     else:
-        write_parts(parts, arguments.output, locations)
+        write_parts(parts, arguments.output, locations, generic=arguments.mlir_print_op_generic)
 
 
 def _forget_places_in(source: storage.Source, module: ModuleOp) -> None:
     """An op without a `loc(...)` was placed in the text for messages, and gains none in print."""
     for op in all_ops(module):
-        if op.source.file == source.name:
+        if location_of(op).file == source.name:
             op.location = LocationAttr(Location())  # pyright: ignore[reportAttributeAccessIssue]

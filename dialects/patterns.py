@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fxdsl.dialects.ir import Arithmetic
+from fxdsl.dialects.ir import Arithmetic, OpKind
 
 
 class Pattern(Arithmetic):
@@ -20,12 +20,12 @@ class Capture(Pattern):
 
 @dataclass(eq=False)
 class OpPattern(Pattern):
-    """An op of one `OpKind`. Attributes that are left out may have any value.
+    """An op of one kind. Attributes that are left out may have any value.
 
     An operand is a pattern or a number. A capture of an absent optional operand holds None.
     """
 
-    kind: Any
+    kind: OpKind
     operands: tuple[Any, ...]
     attrs: Mapping[str, Any]
     result: int | None = None
@@ -55,7 +55,7 @@ class Shared(Pattern):
 
 @dataclass(eq=False)
 class AnyOp:
-    accepts: Callable[[Any], object]
+    accepts: Callable[[OpKind], object]
 
 
 @dataclass(eq=False)
@@ -84,7 +84,7 @@ def shared(pattern: Any) -> Any:
     return Shared(pattern)
 
 
-def any_op(accepts: Callable[[Any], object]) -> Any:
+def any_op(accepts: Callable[[OpKind], object]) -> Any:
     """Any op whose `OpKind` passes the test, also one that is defined after the rule."""
     return AnyOp(accepts)
 

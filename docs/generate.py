@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.kinds import ATTRIBUTE_TYPES, OpKind
-from fxdsl.dialects.text.literals import format_value
+from fxdsl.dialects.literals import format_value
 from fxdsl.driver.catalog import all_passes, all_rules
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import Rule

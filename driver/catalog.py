@@ -76,8 +76,8 @@ def not_among(what: str, name: str, known: Iterable[str], listing: str) -> Compi
     """The error for a name that is not one of hundreds: the nearest few, or where to look."""
     names, wanted = sorted(set(known)), name.lower().replace("_", "-")
     containing = sorted((other for other in names if wanted and wanted in other), key=len)
-    nearest = [*difflib.get_close_matches(wanted, names, n=3, cutoff=0.7), *containing]
-    nearest = nearest or difflib.get_close_matches(wanted, names, n=3, cutoff=0.5)
+    nearest = [*difflib.get_close_matches(wanted, names, n=3, cutoff=0.85), *containing]
+    nearest = nearest or difflib.get_close_matches(wanted, names, n=3, cutoff=0.6)
     shown = " or ".join(f"'{other}'" for other in list(dict.fromkeys(nearest))[:3])
     return CompileError(
         f"unknown {what} '{name}'; {f'did you mean {shown}?' if shown else listing}"

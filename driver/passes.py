@@ -11,9 +11,10 @@ from fxdsl.dialects.function import methods
 from fxdsl.dialects.ir import KINDS
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.canonicalize import CANONICAL, PARTS
-from fxdsl.lowering.conversion import decompose_for
+from fxdsl.lowering.conversion import decompose_for, refusal_reason
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.decompose.composites import COMPOSITES
+from fxdsl.lowering.decompose.control_flow import CONTROL_FLOW, inline_control_flow
 from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass, define_pass
@@ -56,6 +57,13 @@ def decompose(module: ModuleOp, target: str | Target = "", ops: str = "") -> Non
     apply_rules(module, rules, where=lambda op: op.kind in wanted)
 
 
+@define_pass(CONTROL_FLOW.name, CONTROL_FLOW)
+def INLINE_CONTROL_FLOW(module: ModuleOp, target: str | Target = "") -> None:
+    """Turns branches into selects and unrolls loops: those that `target` lacks, or else all."""
+    rules = find_target(target).rules if target else RuleSet("none")
+    inline_control_flow(module, lambda op: refusal_reason(rules, op) is not None)
+
+
 @define_pass("quantize")
 def QUANTIZE(
     module: ModuleOp, calibration: str, scheme: str = "int8", target: str = "", precision: str = ""
@@ -90,6 +98,7 @@ def default_stages(
 ) -> Stages:
     layout = Pass.of_rules(LAYOUT)
     legalization = [
+        INLINE_CONTROL_FLOW.with_options(target=target),
         CANONICALIZE,
         *after_canonicalize,
         layout,
@@ -121,6 +130,7 @@ def core_passes() -> list[Pass]:
         cse,
         dce,
         decompose,
+        INLINE_CONTROL_FLOW,
         QUANTIZE,
         FUSE_QUANTIZATION,
         NARROW_INTEGERS,

@@ -16,10 +16,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from fxdsl.dialects.attributes import LocationAttr
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.errors import CompileError, InvalidOp, Location
 from fxdsl.dialects.function import Function, functions
-from fxdsl.dialects.ir import LocationAttr, TensorOp, Value, attrs_key
+from fxdsl.dialects.ir import TensorOp, Value, attrs_key
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.symbols import UnknownSize
 from fxdsl.dialects.types import TensorType
@@ -89,7 +90,7 @@ class _Rewriter(Builder):
         while op is not end:
             resume = self._visit(op)
             changed = changed or resume is not None
-            op = cast(TensorOp, resume or op._next_op)
+            op = cast(TensorOp, resume or op.next_op)
         return changed
 
     def sweep_multi_root(self) -> bool:
@@ -118,15 +119,15 @@ class _Rewriter(Builder):
                 if not may_fit and rule not in self.explained:
                     continue
                 if (replacement := self._try(rule, op)) is not None:
-                    self._record(rule.name, (op,), replacement)
+                    self._record(rule, (op,), replacement)
                     return self._replace(op, replacement)
         for pattern in self.rules.xdsl_patterns:
             if (resume := self._try_xdsl(pattern, op)) is not None:
                 return resume
         if self.merge and not op.kind.has_effect:
-            key = op.kind, op.inputs, attrs_key(op.attrs), *[v._type for v in op.outputs]
+            key = op.kind, op.inputs, attrs_key(op.attrs), *[v.type for v in op.outputs]
             if (twin := self.earlier.setdefault(key, op)) is not op:
-                if twin.parent is not None:
+                if twin.parent is not None and twin.attributes == op.attributes:
                     return self._replace(op, twin.outputs)
                 self.earlier[key] = op
         return None
@@ -195,15 +196,21 @@ class _Rewriter(Builder):
         self.move_to(op)
         pattern.match_and_rewrite(op, rewriter)
         if rewriter.has_done_action:
-            self._record(type(pattern).__name__, (op,), ())
+            self._record(pattern, (op,), ())
         self.built = []
         if not rewriter.has_done_action:
             return None
         return previous if previous and previous.parent else self.function.block.first_op
 
-    def _record(self, name: str, roots: Sequence[TensorOp], replacement: Sequence[Value]) -> None:
+    def _record(
+        self, rule: Rule | RewritePattern, roots: Sequence[TensorOp], values: Sequence[Value]
+    ) -> None:
+        name = rule.name if type(rule) is Rule else type(rule).__name__
         for observer in self.observers:
-            observer.firing(Firing(name, roots, _substitutes(roots, replacement), self.built))
+            is_built_in = getattr(rule, "is_built_in", False)
+            observer.firing(
+                Firing(name, roots, _substitutes(roots, values), self.built, is_built_in)
+            )
         self.recent.append(name)
         self.budget -= 1
         if self.budget < 0:
@@ -222,9 +229,7 @@ class _Rewriter(Builder):
             return "the new ops would depend on their own results"
         _locate(built, substitutes)
         changed = [root for root in roots if not substitutes.keys().isdisjoint(root.outputs)]
-        self._record(
-            rule.name, changed, [substitutes.get(v, v) for r in changed for v in r.outputs]
-        )
+        self._record(rule, changed, [substitutes.get(v, v) for r in changed for v in r.outputs])
         reorder(span, order)
         uses = [(use, new) for old, new in substitutes.items() for use in old.uses]
         for use, new in uses:
@@ -235,7 +240,7 @@ class _Rewriter(Builder):
         return ""
 
     def _replace(self, op: TensorOp, replacement: Sequence[Value]) -> Operation | None:
-        following, built, self.built = op._next_op, self.built, []
+        following, built, self.built = op.next_op, self.built, []
         for old, new in zip(op.outputs, replacement):
             old.replace_all_uses_with(new)
         erase_dead([*built, *_erase(op)])
@@ -272,7 +277,7 @@ def _checked(rule: Rule, roots: Sequence[TensorOp], replacement: Any) -> Sequenc
             values = [old if new is None else new for old, new in zip(results, values)]
     if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
         raise CompileError(f"rule {rule.name} must return values, not {values!r}", roots[0].source)
-    if [value._type for value in values] != [value._type for value in results]:
+    if [value.type for value in values] != [value.type for value in results]:
         types = ", ".join(str(value.type) for value in values)
         signatures = " and ".join(root.signature for root in roots)
         raise CompileError(f"rule {rule.name} gave {types} for {signatures}", roots[0].source)
@@ -289,14 +294,16 @@ def _locate(built: set[TensorOp], substitutes: Mapping[Value, Value]) -> None:
     places: dict[TensorOp, dict[Location, None]] = {}
     for old, new in substitutes.items():
         source = old.producer.source
-        own, seen, stack = [source._replace(others=()), *source.others], set(), [new]
+        own = [Location(*source[:-1]), *source.others] if source.others else [source]
+        seen, stack = set(), [new]
         while stack:
             if (op := stack.pop().owner) in built and op not in seen:
                 seen.add(op := cast(TensorOp, op))
                 places.setdefault(op, {}).update(dict.fromkeys(own))
                 stack += op.inputs
     for op, (first, *others) in places.items():
-        op.location = LocationAttr(first._replace(others=tuple(others)))  # pyright: ignore
+        fused = Location(*first[:-1], tuple(others)) if others else first
+        op.location = LocationAttr(fused)  # pyright: ignore
 
 
 def _is_dead(op: TensorOp) -> bool:

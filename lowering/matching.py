@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from fxdsl.dialects.errors import Location
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.literals import format_value
 from fxdsl.dialects.patterns import Capture, Either, Named, OpPattern, Shared
-from fxdsl.dialects.text.literals import format_value
 from fxdsl.dialects.types import BF16, F16, F32, F64
 from fxdsl.lowering.pattern_analysis import fewest_ops
 

@@ -84,17 +84,19 @@ class MultiRootMatch(Match):
         anchor, *others = pattern.search_order
         for _ in self._value(anchor, self.root.output, False):
             for _ in self._other_roots(others):
-                self.roots = [self.captured[root.name].producer for root in pattern.patterns]
+                self.roots = [self.captured[root.name].owner for root in pattern.patterns]
                 if len(set(self.roots)) == len(self.roots) and self._is_flawless():
                     yield self.captured
 
     def _other_roots(self, patterns: Sequence[Named]) -> Iterator[None]:
         if not patterns:
             yield
-            return
-        for op in self._candidate_ops(patterns[0]):
-            for _ in self._value(patterns[0], op.output, False):
-                yield from self._other_roots(patterns[1:])
+        elif patterns[0].name in self.captured:  # it was matched within another root
+            yield from self._other_roots(patterns[1:])
+        else:
+            for op in self._candidate_ops(patterns[0]):
+                for _ in self._value(patterns[0], op.output, False):
+                    yield from self._other_roots(patterns[1:])
 
     def _siblings(self, siblings: Siblings) -> Iterator[dict[str, Any]]:
         """The anchor with each later match that does not depend on an earlier one."""

@@ -22,6 +22,7 @@ class Firing(NamedTuple):
     substitutes: Mapping[Value, Value]
     """What takes the place of each result of the roots."""
     built: Sequence[TensorOp]
+    is_built_in: bool = False
 
 
 class Observer:

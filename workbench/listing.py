@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import Location
 from fxdsl.dialects.function import Function, functions
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.text.printer import ModulePrinter, print_tensor_op
+from fxdsl.dialects.text.printer import ModulePrinter
 
 _CONTEXT_LINES, _LONGEST_LINE = 2, 240
 
@@ -80,11 +80,11 @@ class Listing(ModulePrinter):
         return Line(self._text(op), op.source, self.origins.get(op, ()))
 
     def _text(self, op: TensorOp) -> str:
-        self._names_of(op.inputs)
+        self._names_of(op.inputs)  # so that they are numbered first
         results = f"{self._names_of(op.outputs)} = " * bool(op.outputs)
         self.text.seek(0)
         self.text.truncate()
-        print_tensor_op(op, self)
+        op.print(self)
         text = f"  {results}{op.name}{self.text.getvalue()}"
         half = _LONGEST_LINE // 2
         return text if len(text) <= _LONGEST_LINE else f"{text[:half]} … {text[-half:]}"

@@ -16,6 +16,7 @@ from fxdsl.dialects.text.printer import print_module
 from fxdsl.dialects.text.storage import save_module
 from fxdsl.lowering.observers import Firing, Observer, pass_name
 from fxdsl.lowering.passes import Pass, walk
+from fxdsl.proof.reduction import lit_preamble
 
 
 class PipelinePrinter(Observer):
@@ -160,10 +161,3 @@ class Reproducer(Observer):
     def save(self, path: Path, failure: str) -> None:
         name, module = self.running[-1]
         save_module(module, path, lit_preamble(f"fxdsl-opt %s -p {shlex.quote(name)}", failure))
-
-
-def lit_preamble(command: str, failure: str) -> str:
-    """The head of a test file that runs `command`, and so passes once `failure` is mended."""
-    # A failure quotes users' names, and lit would obey a "RUN:" among them.
-    lines = [f"RUN: {command}", *(line.replace("RUN:", "RUN :") for line in failure.splitlines())]
-    return "".join(f"// {' '.join(line.splitlines())}\n" for line in lines)

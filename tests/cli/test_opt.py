@@ -3,6 +3,7 @@
 import os
 import pty
 import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -177,6 +178,30 @@ def test_being_terminated_cleans_up_like_an_interrupt(tmp_path):
     (tmp_path / "rules.py").write_text(RULE.format("import signal; signal.raise_signal(15)"))
     process = start("--load", "rules.py", "-p", "mine", stdin=subprocess.PIPE, cwd=tmp_path)
     assert (process.communicate(GOOD)[1], process.returncode) == ("error: interrupted\n", 130)
+
+
+SWALLOWERS = {
+    "a finalizer": "class A:\n    def __del__(self): signal.raise_signal(2)\nA()",
+    "a bare except": "try: signal.raise_signal(2)\nexcept: pass",
+    "another error": "try: signal.raise_signal(2)\nexcept: raise ImportError from None",
+}
+
+
+@pytest.mark.parametrize("swallower", SWALLOWERS)
+def test_an_interrupt_that_is_swallowed_still_ends_the_command(tmp_path, swallower):
+    (tmp_path / "a.py").write_text(f"import signal, time\n{SWALLOWERS[swallower]}\ntime.sleep(600)")
+    process = start(
+        *("--load", "a.py"),
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        assert (process.communicate(timeout=120)[1], process.wait()) == (
+            "error: interrupted\n",
+            130,
+        )
+    finally:
+        process.kill()
 
 
 @pytest.mark.parametrize("target", ["tosa", "qnn"])

@@ -70,6 +70,25 @@ def test_a_wrong_attribute():
     assert "axes of nn.mean is [0], the rule needs [1]" in explained(function("%x: T", body))[1]
 
 
+def test_several_lesser_flaws_are_told_together():
+    body = NORM.replace("[1]", "[0]").replace("4x1", "1x8").replace("dense<2.0>", "dense<4.0>")
+    reason = explained(function("%x: T", body))[1]
+    assert "exponent of nn.pow is 4" in reason and "axes of nn.mean is [0]" in reason
+
+
+def test_a_rule_that_returns_none_is_told_with_its_line():
+    @rule(nn.rsqrt(x))
+    def shy(x):
+        if x.rank == 2:
+            return None
+        return 1 / nn.sqrt(x)
+
+    line = shy.body.__code__.co_firstlineno + 3
+    assert explained(function("%x: T", NORM), [shy], "shy")[1] == (
+        f"  model.py:39 (norm): the rule returned None at test_explain.py:{line}"
+    )
+
+
 def test_a_match_and_far_misses_are_not_listed():
     far = "\n%a = nn.mul %n0, %x : T\n%b = nn.rsqrt %a : T\n%y = nn.mul %b, %x : T"
     module = function("%x: T", NORM.replace("%y", "%n0") + far)

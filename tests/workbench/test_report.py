@@ -10,7 +10,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 import fxdsl
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.text.literals import quote
+from fxdsl.dialects.literals import quote
 from fxdsl.workbench.compare import compare
 from fxdsl.workbench.session import Workbench
 from tests.workbench import planted

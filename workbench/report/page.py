@@ -18,6 +18,7 @@ from fxdsl.dialects.errors import Location
 from fxdsl.dialects.files import PathLike, write_atomically
 from fxdsl.dialects.function import functions
 from fxdsl.driver.catalog import all_rules
+from fxdsl.lowering.changes import Change
 from fxdsl.lowering.observers import Firing
 from fxdsl.lowering.passes import Pass, walk
 from fxdsl.workbench.compare import Comparison
@@ -26,7 +27,6 @@ from fxdsl.workbench.listing import Line, Listing, difference
 from fxdsl.workbench.logs import PassRecord
 from fxdsl.workbench.report.graph import draw
 from fxdsl.workbench.report.highlighting import highlighted
-from fxdsl.workbench.trace import Change
 
 _MOST_ORIGINS, _MOST_MISSES = 12, 40
 
