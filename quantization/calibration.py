@@ -1,50 +1,26 @@
-"""Calibration: running the user's data through a module, and the passes that quantize with it."""
+"""The passes that quantize with the user's data. They import torch only when they run."""
 
-import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any, ClassVar, Protocol
+from functools import partial
+from typing import Any, Protocol
+
+from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.interpreter import Interpreter
-from fxdsl.dialects.types import Array
+from fxdsl.dialects.function import all_ops
+from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.search import Choices
 from fxdsl.proof.inputs import Samples
-from fxdsl.quantization.formats import IntegerFormats
-from fxdsl.quantization.passes import quantize
+from fxdsl.quantization.datasets import Dataset, check_coverage
+from fxdsl.quantization.formats import DEFAULT_GOALS, IntegerFormats, scheme_named
+from fxdsl.quantization.groups import Plan
 from fxdsl.quantization.precision import Precision
-from fxdsl.quantization.ranges import Histogram
-
-
-@cache
-def _histogram_observer() -> type:
-    """Importing torchao logs warnings about GPU kernels, which calibration does not use."""
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        from torchao.quantization.pt2e.observer import HistogramObserver
-    finally:
-        logging.disable(level)
-    return HistogramObserver
-
-
-class TorchaoObserver:
-    """torchao's histogram observer, on arrays."""
-
-    def __init__(self) -> None:
-        self.observer = _histogram_observer()()
-
-    def observe(self, array: Array) -> None:
-        from fxdsl.frontend.tensors import to_torch
-
-        self.observer.forward(to_torch(array.ravel("K")))
-
-    def histogram(self) -> Histogram:
-        low, high = float(self.observer.min_val), float(self.observer.max_val)
-        return Histogram(low, high, self.observer.histogram.numpy())
+from fxdsl.quantization.retyping import Retyper
+from fxdsl.quantization.weights import Weights
 
 
 class QuantizedTarget(Protocol):
@@ -53,7 +29,8 @@ class QuantizedTarget(Protocol):
     @property
     def rules(self) -> RuleSet: ...
 
-    integers: ClassVar[IntegerFormats]
+    @property
+    def integers(self) -> IntegerFormats: ...
 
 
 @dataclass
@@ -71,25 +48,101 @@ class Quantizer:
     metric: Callable[..., float] | None = None
     choices: Choices | None = None
     """The precisions to replay. After the passes have run, those that they used."""
+    margin: float = 0.0
+    """How many dB above the goal to aim, where that can be reached."""
+    goal: float = math.nan
+    """After the passes have run, the SQNR in dB that the search met."""
     report: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        scheme_named(self.scheme)
+        is_number = isinstance(self.min_snr, int | float) and math.isfinite(self.min_snr)
+        if self.min_snr is not None and not is_number:
+            raise CompileError(f"min_snr must be a number of dB, not {self.min_snr!r}")
+        if self.metric is not None and not callable(self.metric):
+            raise CompileError("metric must be a function of the float and the quantized outputs")
+
     def passes(self) -> list[Pass]:
-        target = self.target
-        rules, formats = (target.rules, target.integers) if target else (None, None)
-        precision = Precision(self.scheme, self.precision, rules, formats)
-        return [
-            Pass("quantize", lambda m: quantize(m, precision, self._calibrate, TorchaoObserver))
-        ]
+        steps = (Pass(name, partial(run, self), run.__doc__ or "") for name, run in STEPS.items())
+        return [Pass.sequence("quantize", steps)]
 
-    def _calibrate(self, interpreter: Interpreter) -> None:
-        from tqdm import tqdm
+    @property
+    def _formats(self) -> IntegerFormats:
+        return self.target.integers if self.target else IntegerFormats()
 
-        for method, inputs in self.samples.items():
-            # The bar shows only on a terminal, and only once there is something to wait for.
-            with tqdm(inputs, f"calibrating {method}", leave=False, disable=None, delay=1) as bar:
-                for count, sample in enumerate(bar, 1):
-                    try:
-                        interpreter.run(sample, method)
-                    except CompileError as error:
-                        message = f"calibration sample {count} of '{method}': {error.message}"
-                        raise CompileError(message, error.location) from None
+    def _dataset(self, module: ModuleOp) -> Dataset:
+        for op in all_ops(module):
+            if op.is_quantized:
+                message = "the model is quantized already: compile it without quantize="
+                raise CompileError(message, op.source)
+        return Dataset.split(module, self.samples)
+
+    def split_powers(self, module: ModuleOp) -> None:
+        """Splits a sum of squares before a logarithm into bands, each with a scale of its own.
+
+        `log(p)` becomes `logaddexp(log(min(p, t)), log(max(p - t, 0)))`, also through a mel filter
+        bank. A target without lookup tables computes these ops in float instead.
+        """
+        from fxdsl.quantization.logarithms import split_powers
+
+        if self._formats.has_tables:
+            split_powers(module, self._dataset(module))
+
+    def rotate_residuals(self, module: ModuleOp) -> None:
+        """Rotates a pre-norm transformer's residual stream if it has outlier channels (QuaRot).
+
+        The orthogonal matrix folds into the weights, and layer norms become RMS norms.
+        """
+        from fxdsl.quantization.rotation import rotate_residuals
+
+        rotate_residuals(module, self._dataset(module))
+
+    def equalize_channels(self, module: ModuleOp) -> None:
+        """Scales channels so that they fill their tensor's range (equalization, SmoothQuant).
+
+        The factors fold into the layers and norms that write the channels and those that read them.
+        """
+        from fxdsl.quantization.equalization import equalize_channels
+
+        equalize_channels(module, self._dataset(module), scheme_named(self.scheme))
+
+    def choose_types(self, module: ModuleOp) -> None:
+        """Gives tensors and weights integer types, with more bits where the outputs need them."""
+        from fxdsl.quantization.effects import NoiseMeter
+        from fxdsl.quantization.execution import Executor
+        from fxdsl.quantization.observation import choose_ranges, observe_extremes
+        from fxdsl.quantization.simulation import Simulation
+        from fxdsl.quantization.widening import Widening, default_goal
+
+        data, rules = self._dataset(module), self.target.rules if self.target else None
+        check_coverage(module, self.samples, self.examples)
+        precision = Precision(self.scheme, self.precision, rules, self._formats)
+        precision.prepare(module)
+        plan, floats = Plan(module, precision), Executor(module)
+        weights = Weights((op for op, scheme in plan.schemes.items() if scheme), plan.formats)
+        observe_extremes(plan, weights, floats, data)
+        choose_ranges(plan, floats, data)
+
+        simulation = Simulation(plan, weights, floats, data.tested, self.metric)
+        aim = DEFAULT_GOALS[self.scheme]
+        goal = default_goal(aim, self.min_snr, self.margin, self.metric is not None)
+        search = Widening(plan, simulation, NoiseMeter(plan, weights, floats, data.tested), goal)
+        search.run(self.choices)
+        self.choices, self.goal = search.choices, search.goal
+        self.report = {
+            "scheme": self.scheme,
+            "samples": sum(map(len, data.fitted.values())),
+            "held_out": sum(map(len, data.tested.values())) if data.holds_out else 0,
+            **search.report(),
+        }
+        Retyper(plan, weights, self.choices).run()
+        apply_rules(module, RuleSet("merge-conversions"))
+
+
+STEPS: dict[str, Callable[[Quantizer, ModuleOp], None]] = {
+    "split-powers": Quantizer.split_powers,
+    "rotate-residuals": Quantizer.rotate_residuals,
+    "equalize-channels": Quantizer.equalize_channels,
+    "choose-types": Quantizer.choose_types,
+}
+"""The passes in order, by name. All but the last keep the module in float."""

@@ -22,13 +22,14 @@ _SOFTMAX_MARGIN = 10.0
 """Scores that lie this far (and the log of their count) below a row's best add nothing to it."""
 
 _FLAT_OUTSIDE = {
-    nn.gelu: (-6.0, math.inf),
-    nn.silu: (-16.0, math.inf),
+    nn.gelu: (-5.0, math.inf),
+    nn.silu: (-12.0, math.inf),
     nn.hardswish: (-3.0, math.inf),
     nn.hardsigmoid: (-3.0, 3.0),
     nn.sigmoid: (-12.0, 12.0),
     nn.tanh: (-6.0, 6.0),
     nn.erf: (-4.0, 4.0),
+    nn.atan: (-128.0, 128.0),
 }
 _BUILDS_MASKS = frozenset(
     {nn.add, nn.sub, nn.mul, nn.div, nn.neg, nn.minimum, nn.maximum, nn.log_softmax}

@@ -18,12 +18,15 @@ from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.engine import apply_rules, erase_dead
 from fxdsl.lowering.rules import RuleSet, rule
 from fxdsl.quantization.formats import (
+    NARROW,
     SCHEMES,
+    WIDE,
     IntegerFormats,
     Scheme,
     covering,
     scheme_named,
 )
+from fxdsl.quantization.indices import INDEX_ARITHMETIC
 from fxdsl.quantization.roles import WEIGHTED, floats
 
 FLOAT = "float"
@@ -67,6 +70,7 @@ class Precision:
         apply_rules(module, RuleSet.of("outer-products", outer_product_to_mul), merge=False)
         if self.rules is not None:
             apply_rules(module, DECOMPOSITIONS, where=is_lacking)
+        apply_rules(module, INDEX_ARITHMETIC, where=lambda op: self.asked(op) is not None)
 
     def asked(self, op: TensorOp) -> Scheme | None:
         """What the user chose for `op`: the last pattern that matches its module or a parent."""
@@ -80,17 +84,27 @@ class Precision:
 
     def of(self, op: TensorOp) -> Scheme | None:
         scheme = self.asked(op)
-        if scheme is None or self.rules is None or not floats((*op.inputs, *op.outputs)):
-            return scheme
+        return scheme if scheme and self._exists(op, scheme) else None
+
+    def is_pinned(self, op: TensorOp) -> bool:
+        paths = _with_parents(op.source.module) if self.overrides else ()
+        return any(_matches(path, pattern) for path in paths for pattern in self.overrides)
+
+    def exists_in_16_bits(self, op: TensorOp) -> bool:
+        return self._exists(op, Scheme(WIDE, NARROW))
+
+    def _exists(self, op: TensorOp, scheme: Scheme) -> bool:
+        if self.rules is None or not floats((*op.inputs, *op.outputs)):
+            return True
         if op.kind.dialect != "nn":
-            return None
+            return False
         if op.kind.meaning is None or op.kind.moves_data:
-            return scheme
+            return True
         operands = [(v.type, v.constant is None, v.scalar) for v in op.inputs]
         key = scheme, op.kind, attrs_key(op.attrs), *operands
         if key not in self._verdicts:
             self._verdicts[key] = self._is_accepted(op, scheme, self.rules)
-        return scheme if self._verdicts[key] else None
+        return self._verdicts[key]
 
     def _is_accepted(self, op: TensorOp, scheme: Scheme, rules: RuleSet) -> bool:
         """Shows the rules a twin of `op` on quantized types, with scales that are made up."""

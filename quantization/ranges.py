@@ -1,65 +1,65 @@
-"""Choosing a range from a histogram."""
-
-from typing import NamedTuple, Protocol
+"""Choosing a tensor's range by the error that rounding and saturation cause at the outputs."""
 
 import numpy as np
 
-from fxdsl.dialects.types import Array
+from fxdsl.dialects.types import F32, U32, Array
 
-_STEPS = 255
-_LEAST_SIGNAL_TO_NOISE = 100  # 20 dB
-_CANDIDATES = np.linspace(1, 0.1, 46)
-"""The shares of the observed range that are tried at each end."""
+BIN_SHIFT = 19
+BINS = 1 << (32 - BIN_SHIFT)
+"""A float32's bin is its sign, its exponent and four bits of mantissa: bins are 6% wide at most,
+whatever the range turns out to be."""
 
-
-class Histogram(NamedTuple):
-    """Counts of values, in equal bins from `low` to `high`."""
-
-    low: float
-    high: float
-    counts: Array
-
-    @property
-    def centres(self) -> Array:
-        size = len(self.counts)
-        return self.low + (np.arange(size) + 0.5) * ((self.high - self.low) / size)
+_HALF = BINS // 2
+_EDGES = np.nan_to_num((np.arange(_HALF, dtype=U32) << BIN_SHIFT).view(F32), posinf=3e38, nan=3e38)
+_EDGES = _EDGES.astype(float)
+_CENTRES = (_EDGES + np.append(_EDGES[1:], _EDGES[-1])) / 2
+_CANDIDATES = 80
+"""How many bin edges are tried at each end: down to 1/32 of the largest value."""
+_LEVELS = 255
 
 
-class RangeObserver(Protocol):
-    """Collects the distribution of the finite float32 values that it is shown."""
+class Histogram:
+    """A tensor's values, weighted by the squares of their gradients.
 
-    def observe(self, array: Array) -> None: ...
+    For each end of the range, it keeps the output noise that saturating at each candidate causes.
+    """
 
-    def histogram(self) -> Histogram: ...
+    def __init__(self, low: float, high: float) -> None:
+        self.ends = max(high, 0.0), max(-low, 0.0)
+        tops = [int(np.searchsorted(_EDGES, end)) for end in self.ends]
+        self.bins = [np.arange(max(top - _CANDIDATES, 0), top) for top in tops]
+        self.limits = [np.append(_EDGES[bins], end) for bins, end in zip(self.bins, self.ends)]
+        self.saturation = [np.zeros(len(limits)) for limits in self.limits]
+        self.weight = 0.0
+        """The sum over the nonzero values. Zero is exact, and after a ReLU it is most of them."""
+        self.count = 0
 
+    def add(self, weights: Array, gradients: Array, count: int) -> None:
+        """Takes in one sample: the sums of the weights and of the gradients in each bin."""
+        self.count += count
+        for side, start in enumerate((0, _HALF)):
+            self.weight += float(weights[start + 1 : start + _HALF].sum())
+            excess = self._excess(side)
+            bins = start + self.bins[side]
+            # Saturation errors have one sign, so they can add up as amplitudes, not only as powers.
+            coherent = np.square(excess @ gradients[bins])
+            self.saturation[side] += np.maximum(np.square(excess) @ weights[bins], coherent)
 
-def best_range(histogram: Histogram) -> tuple[float, float]:
-    """The 8-bit range with the least squared error of rounding and saturating."""
-    low, high = min(histogram.low, 0.0), max(histogram.high, 0.0)
-    filled = histogram.counts > 0
-    centres, counts = histogram.centres[filled], histogram.counts[filled].astype(float)
-    lows, highs = low * _CANDIDATES, high * _CANDIDATES
-    below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
-    above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
-    # Zero is exact, and after a ReLU it is most of the tensor.
-    rounded = counts[np.abs(centres) > (high - low) / len(histogram.counts)].sum()
-    rounding = rounded * np.square((highs - lows[:, None]) / _STEPS) / 12
-    errors = below[:, None] + above + rounding
-    row, column = np.unravel_index(errors.argmin(), errors.shape)
-    return float(lows[row]), float(highs[column])
+    def _excess(self, side: int) -> Array:
+        centres = np.minimum(_CENTRES[self.bins[side]], self.ends[side])
+        return np.maximum(centres - self.limits[side][:, None], 0)
 
-
-def has_outliers(histogram: Histogram) -> bool:
-    """Whether, in 8 bits, the largest hundredth of the values would drown the others."""
-    order = np.argsort(np.abs(histogram.centres))
-    centres, counts = histogram.centres[order], histogram.counts[order].astype(float)
-    typical = np.cumsum(counts) - counts < 0.99 * counts.sum()
-    signal = np.average(np.square(centres[typical]), weights=counts[typical])
-    low, high = best_range(histogram)
-    return bool(signal < _LEAST_SIGNAL_TO_NOISE * ((high - low) / _STEPS) ** 2 / 12)
-
-
-def with_headroom(histogram: Histogram) -> tuple[float, float]:
-    """A 16-bit range. It leaves room for inputs that go further, if there is a bit to spare."""
-    factor = 1.125 if has_outliers(histogram) else 2
-    return histogram.low * factor, histogram.high * factor
+    def best_range(self) -> tuple[float, float]:
+        """The 8-bit range with the least noise at the outputs."""
+        if not 0 < self.weight < np.inf:
+            return -self.ends[1], self.ends[0]
+        # The extremes may come from a sample that is not in the histogram.
+        above, below = (
+            noise + np.square(limits[-1] - limits) * self.weight / self.count
+            for noise, limits in zip(self.saturation, self.limits)
+        )
+        highs, lows = self.limits
+        rounding = self.weight * np.square((highs + lows[:, None]) / _LEVELS) / 12
+        noise = below[:, None] + above + rounding
+        row, column = np.unravel_index(noise.argmin(), noise.shape)
+        return -float(lows[row]), float(highs[column])

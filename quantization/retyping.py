@@ -10,13 +10,15 @@ from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.constants import LARGE, compact
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import Quantization
+from fxdsl.dialects.types import I8, Quantization
+from fxdsl.lowering.search import Choices
 from fxdsl.quantization.formats import WIDE, Scheme
 from fxdsl.quantization.fusion import store_state_as
 from fxdsl.quantization.groups import Group, Plan
 from fxdsl.quantization.needs import is_mask_constant, operand_need, soften
 from fxdsl.quantization.roles import COMPARISONS, NORMS, PRODUCTS, WEIGHTED, picks
 from fxdsl.quantization.weights import Weights, quantize_constant
+from fxdsl.quantization.widths import Widths
 
 
 def convert(value: Value, quantization: Quantization | None) -> Value:
@@ -31,8 +33,9 @@ def convert(value: Value, quantization: Quantization | None) -> Value:
 class Retyper:
     """Changes types in place, and converts wherever an op wants another one than it finds."""
 
-    def __init__(self, plan: Plan, weights: Weights) -> None:
+    def __init__(self, plan: Plan, weights: Weights, choices: Choices) -> None:
         self.plan, self.formats, self.weights = plan, plan.formats, weights
+        self.widths = Widths(plan, choices)
         self.quantization = cache(self._quantization)
         self.buffers: dict[str, Value] = {}
         self.results: dict[str, Sequence[Value]] = {}
@@ -47,13 +50,15 @@ class Retyper:
     def _quantization(self, group: Group, bits: int) -> Quantization:
         return group.quantization(bits, self.formats)
 
-    def planned(self, value: Value, most_bits: int = WIDE) -> Quantization | None:
-        group = self.plan.groups.get(value)
-        return (
-            self.quantization(group, min(group.bits, most_bits)) if group and group.bits else None
-        )
+    def planned(self, value: Value, bits: int = 0) -> Quantization | None:
+        bits = bits or self.widths.of(value)
+        return self.quantization(self.plan.groups[value], bits) if bits else None
 
-    def retype(self, function: Function) -> None:
+    def run(self) -> None:
+        for function in self.plan.functions.values():
+            self._retype(function)
+
+    def _retype(self, function: Function) -> None:
         if function.is_private:
             self._set_types(function.inputs)
         with Builder(function.block) as builder:
@@ -64,7 +69,7 @@ class Retyper:
             builder.move_to(function.terminator)
             results = self.results.get(function.name)
             wanted = map(self.planned, results) if results else [None] * len(function.outputs)
-            outputs = function.outputs
+            outputs = map(self._rounded, function.outputs)
             if not self.formats.has_float:
                 outputs = map(self._in_integers, outputs)
             function.set_outputs(list(map(convert, outputs, wanted)))
@@ -74,16 +79,20 @@ class Retyper:
         if output.is_float and output.constant:
             storage = self.formats.storage(self.plan.default.activation_bits)
             return quantize_constant(output, storage)
-        return output if output.kind else convert(output, self.planned(output))
+        return convert(output, self.planned(output)) if self.planned(output) else output
+
+    def _rounded(self, value: Value) -> Value:
+        """A lookup table reads and gives integers, also where its neighbours are float."""
+        return convert(value, self.planned(value)) if value in self.plan.formula_ends else value
 
     def _set_types(self, values: Sequence[Value]) -> None:
         for value in values:
-            value._type = value.type.with_quant(self.planned(value))
+            value.set_type(value.type.with_quant(self.planned(value)))
 
     def _retype_op(self, op: TensorOp) -> None:
         scheme = self.plan.schemes[op]
         if scheme is None:
-            op.operands = [convert(value, None) for value in op.inputs]
+            op.operands = [convert(self._rounded(value), None) for value in op.inputs]
         elif op.kind in (nn.read_state, nn.write_state):
             self._retype_state(op)
         else:
@@ -110,20 +119,23 @@ class Retyper:
             if not value.is_float:
                 operands.append(value)
             elif not value.constant:
-                keeps = op.kind in WEIGHTED and self.plan.groups[value].stays_wide
-                is_factor = op.kind in PRODUCTS and index < 3 and not keeps
-                bits = scheme.activation_bits if is_factor else WIDE
-                operands.append(convert(value, self.planned(value, bits)))
+                operands.append(convert(value, self.planned(value, self.widths.read(op, index))))
             elif op.kind in WEIGHTED and index == 1:
                 assert operands[0].quant is not None
-                operands.append(self.weights.quantized(op, operands[0].quant, scheme.weight_bits))
+                weight, *bias = self.weights.parameters(
+                    op, operands[0].quant, self.widths.weight(op)
+                )
+                bias = [b if b.constant else convert(b, self.planned(b)) for b in bias]
+                return [*operands, weight, *bias]
             else:
                 operands.append(self._constant(op, index, scheme))
         return operands
 
     def _constant(self, op: TensorOp, index: int, scheme: Scheme) -> Value:
-        """Biases, norm parameters and small operands stay float: targets have their own forms."""
+        """Biases and most small operands stay float: targets have their own forms for them."""
         value, bits = op.inputs[index], scheme.activation_bits
+        if self.widths.narrows_constant(op, index):
+            return quantize_constant(value, I8)
         if (op.kind in WEIGHTED or op.kind in NORMS) and index > 0:
             return value
         if operand_need(op, index, self.plan.needs).is_score and is_mask_constant(value):
@@ -136,6 +148,6 @@ class Retyper:
             bits = WIDE if len(np.unique(softened)) > 2 else bits
         elif value.size < LARGE and op.kind not in PRODUCTS:
             return value
-        elif op.kind not in PRODUCTS and op.output in self.plan.groups:
-            bits = self.plan.groups[op.output].bits
+        else:
+            bits = self.widths.widest(op) or bits
         return quantize_constant(value, self.formats.storage(bits))

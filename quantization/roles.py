@@ -25,7 +25,8 @@ def picks(op: TensorOp) -> bool:
     """Whether `op` passes floats on unchanged, as far as 16-bit integers can tell."""
     if op.kind is nn.cast:
         return op.inputs[0].is_float and op.output.is_float
-    return op.kind in PICKING and op.output.is_float
+    is_picking = op.kind in PICKING or (op.kind.moves_data and op.kind.dialect == "nn")
+    return is_picking and op.output.is_float
 
 
 def floats(values: tuple[Value, ...]) -> list[Value]:

@@ -1,6 +1,9 @@
-"""Choosing the scales of constants. Their integers are only computed when they are emitted."""
+"""Quantizing weights and other constants."""
 
-from collections.abc import Iterable
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +14,9 @@ from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, I8, Array, DType, Quantization
 from fxdsl.quantization.formats import BLOCK_LEVELS, TINY, IntegerFormats, covering
-from fxdsl.quantization.rounding import InputSketch, is_matrix_product, round_with_feedback
+from fxdsl.quantization.rounding import InputMoments, round_with_feedback
 
-_MAX_BIAS_STEPS = 1 << 30
+_MAX_BIAS = 1 << 30
 """Half of what a 32-bit accumulator holds; the products get the other half."""
 
 
@@ -30,57 +33,91 @@ def quantize_constant(constant: Value, storage: DType, symmetric: bool = False) 
     return quant.quantize(constant, quant=covering(storage, low, high, symmetric))
 
 
+class Rounded(NamedTuple):
+    """A weight in integers, and what that adds to each output channel on average."""
+
+    stored: Constant
+    quantization: Quantization
+    offset: Array | None
+
+
 class Weights:
     """Quantizes the weights of layers. A weight that several ops share is rounded once for all."""
 
     def __init__(self, layers: Iterable[TensorOp], formats: IntegerFormats) -> None:
         self.formats = formats
-        self.sketches: dict[Constant, InputSketch] = {}
-        self.readers: dict[Value, list[tuple[TensorOp, InputSketch]]] = {}
-        for op in filter(is_matrix_product, layers):
-            x, weight, *_ = op.inputs
-            if weight.constant and weight.size:
-                new = InputSketch(weight.size // weight.shape[0])
-                sketch = self.sketches.setdefault(weight.constant, new)
-                self.readers.setdefault(x, []).append((op, sketch))
+        self.moments: dict[Constant, InputMoments] = {}
+        self.readers: dict[Value, dict[InputMoments, TensorOp]] = {}
+        self.lacks_bias: set[Constant] = set()
+        self._peaks: dict[tuple[Constant, int], Array] = {}
+        self._rounded: dict[tuple[Constant, Quantization], Rounded] = {}
+        layers = [op for op in layers if op.kind in (nn.linear, nn.conv) and op.inputs[1].constant]
+        uses = Counter(op.inputs[1].constant for op in layers)
+        shared: dict[Hashable, InputMoments] = {}
+        for op in (op for op in layers if op.inputs[1].size and op.output.size):
+            x, weight, *bias = op.inputs
+            source = weight.attrs["value"]
+            # Queries, keys and values are computed from the same rows.
+            key = x if op.kind is nn.linear and uses[source] == 1 else source
+            if key not in shared:
+                shared[key] = InputMoments(op.attrs.get("groups", 1), math.prod(weight.shape[1:]))
+            self.moments[source] = shared[key]
+            self.readers.setdefault(x, {})[shared[key]] = op
+            if not (bias and bias[0].constant):
+                self.lacks_bias.add(source)
 
     def watch(self, value: Value, array: Array) -> None:
-        for op, sketch in self.readers.get(value, ()):
-            sketch.add(op, array)
+        for moments, op in self.readers[value].items():
+            moments.add(op, array)
 
-    def quantized(self, op: TensorOp, x: Quantization, bits: int) -> Value:
-        """The weight of `op`, whose input is quantized as `x`."""
+    def parameters(self, op: TensorOp, x: Quantization, bits: int) -> list[Value]:
+        """The weight of `op`, whose input is quantized as `x`, and its corrected bias."""
+        _, weight, *bias = op.inputs
+        stored, quantization, offset = self.rounded(op, x, bits)
+        if offset is not None:
+            bias = [nn.const(real_array(bias[0]) - offset, bias[0].dtype)]
+        return [nn.constant(value=stored, out=weight.type.with_quant(quantization)), *bias]
+
+    def rounded(self, op: TensorOp, x: Quantization, bits: int) -> Rounded:
         _, weight, *bias = op.inputs
         least = 0.0
         if bias and bias[0].constant:
-            least = np.abs(real_array(bias[0]))[:, None] / (x.scale * _MAX_BIAS_STEPS)
+            least = np.abs(real_array(bias[0]))[:, None] / (x.scale * _MAX_BIAS)
             _require_finite(bias[0], least)
-        scales, source = self._scales(weight, bits, least), weight.attrs["value"]
-        if (sketch := self.sketches.get(source)) is None:
-            return quant.quantize(weight, quant=scales)
+        key = weight.attrs["value"], self._scales(weight, bits, least)
+        if key not in self._rounded:
+            self._rounded[key] = self._round(*key)
+        return self._rounded[key]
 
-        def compute() -> Array:
-            return round_with_feedback(source.array, scales, sketch)
-
-        stored = Constant.deferred(weight.shape, I8, compute, (sketch, scales), source.name)
-        return nn.constant(value=stored, out=weight.type.with_quant(scales))
+    def _round(self, source: Constant, scales: Quantization) -> Rounded:
+        real, moments = source.array.astype(F32, copy=False), self.moments.get(source)
+        if moments is None or not moments.count:
+            return Rounded(Constant(scales.quantize(real), source.name), scales, None)
+        mean = None if source in self.lacks_bias else moments.mean()
+        stored, offset = round_with_feedback(real, scales, moments, mean is not None), None
+        if mean is not None:  # bias correction (Nagel et al., 2019, section 4.2)
+            error = (scales.dequantize(stored) - real).reshape(len(mean), -1, mean.shape[1])
+            offset = (error @ mean[:, :, None].astype(F32)).ravel()
+        return Rounded(Constant(stored, source.name), scales, offset)
 
     def _scales(self, weight: Value, bits: int, least: Array | float) -> Quantization:
         """Symmetric, per output channel or, for 4 bits, per block of inputs."""
         highest, (channels, *_, inputs) = 2 ** (bits - 1) - 1, weight.shape
         block = self.formats.block_size if bits == 4 and weight.rank == 2 else 0
         blocks = inputs // block if block and inputs % block == 0 else 1
-        array = real_array(weight).reshape(channels, blocks, -1)
-        peaks = np.maximum(array.max(-1, initial=0), -array.min(-1, initial=0))
-        _require_finite(weight, peaks)
+        if (peaks := self._peaks.get(key := (weight.attrs["value"], blocks))) is None:
+            array = real_array(weight).reshape(channels, blocks, -1)
+            peaks = np.maximum(array.max(-1, initial=0), -array.min(-1, initial=0))
+            _require_finite(weight, peaks)
+            self._peaks[key] = peaks
         levels = BLOCK_LEVELS if blocks > 1 else 1
-        step = peaks.max(-1, keepdims=True) / (highest * levels)
+        unit = peaks.max(-1, keepdims=True) / (highest * levels)
         # Zeros are exact at any scale, and a usual one keeps the target's multipliers in range.
-        step = np.where(step > TINY, step, step.max() if step.max() > TINY else 1)
-        step = np.maximum(step, least).astype(F32)
-        multiples = np.clip(np.ceil(peaks / (highest * step)), 1, levels).astype(float)
-        multiples[np.arange(channels), peaks.argmax(-1)] = levels  # even if the bias set the step
-        scale = (step * multiples).reshape(channels, *[1] * (weight.rank - 2), blocks)
+        unit = np.where(unit > TINY, unit, unit.max() if unit.max() > TINY else 1)
+        unit = np.maximum(unit, least).astype(F32)
+        multiples = np.clip(np.ceil(peaks / (highest * unit)), 1, levels).astype(float)
+        multiples[np.arange(channels), peaks.argmax(-1)] = levels  # even if the bias set the unit
+        scale = (unit * multiples).reshape(channels, *[1] * (weight.rank - 2), blocks)
         return Quantization.of(I8, scale, 0, (-highest, highest))
 
 
