@@ -244,10 +244,8 @@ class _Rescaler:
         return value in self.spans and self.spans[value].first_peak > LARGEST
 
     def _refuse(self, op: TensorOp, value: Value, why: str) -> None:
-        peak = self.spans[value].first_peak
-        reason = (
-            f"on the example, a {value.type} reaches {peak:.3g}, beyond HTP's float16, and {why}"
-        )
+        found = f"a {value.type} reaches {self.spans[value].first_peak:.3g} on the example"
+        reason = f"HTP computes in float16, but {found}, and {why}"
         self.refusals.append(Refusal(op.signature, reason, op.source))
 
 
