@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects import nn
 from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.function import Function, function_named, verify
-from fxdsl.dialects.types import FLOATS, Array
-from fxdsl.driver.io_types import from_target, to_target
+from fxdsl.dialects.types import F32, FLOATS, I32, I64, Array
+from fxdsl.driver.io_types import model_outputs, stored_inputs
 from fxdsl.lowering.alternatives import apply_choices
 from fxdsl.lowering.disabling import disabled_names, disabling
 from fxdsl.lowering.passes import Pass, run_passes
@@ -73,13 +73,11 @@ def run_method(
 ) -> list[Results]:
     """Runs the lowered form of `source`, on arrays of the types that `source` has."""
     carried = function_named(lowered, source.name)
-    inputs, outputs = (
-        ([value.type for value in ours], [value.type for value in theirs])
-        for ours, theirs in ((source.inputs, carried.inputs), (source.outputs, carried.outputs))
-    )
-    raw = runner.run_all([to_target(call, *inputs) for call in calls], source.name)
+    takes, gives = ([value.type for value in side] for side in (source.inputs, source.outputs))
+    raw = runner.run_all([stored_inputs(call, takes, carried) for call in calls], source.name)
+    outputs = [model_outputs(arrays, gives, carried) for arrays in raw]
     states = [*[{}] * (len(calls) - 1), _state(runner, source)]
-    return [named_results(source, from_target(a, *outputs), s) for a, s in zip(raw, states)]
+    return [named_results(source, *pair) for pair in zip(outputs, states)]
 
 
 def _state(runner: Runner, source: Function) -> dict[str, Array]:
@@ -89,7 +87,12 @@ def _state(runner: Runner, source: Function) -> dict[str, Array]:
     state = {}
     for name in types.keys() & shown.keys():
         array, type_ = shown[name], types[name]
-        is_plain = type_.quant is None and (array.dtype in FLOATS) == (type_.dtype in FLOATS)
-        if array.size == type_.size and (is_plain or array.dtype == type_.storage):
-            state[name] = real_values(array.reshape(type_.shape).astype(type_.storage), type_)
+        if array.size != type_.size:
+            continue
+        if array.dtype == type_.storage:
+            state[name] = real_values(array.reshape(type_.shape), type_)
+        elif array.dtype in FLOATS and type_.dtype in FLOATS:
+            state[name] = array.reshape(type_.shape).astype(F32)
+        elif (array.dtype, type_.dtype) == (I32, I64):
+            state[name] = array.reshape(type_.shape).astype(I64)
     return state

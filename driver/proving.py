@@ -10,6 +10,7 @@ from fxdsl.dialects.errors import Unsupported
 from fxdsl.dialects.function import function_named
 from fxdsl.driver.backend import Backend, load, run_method
 from fxdsl.driver.original import Original
+from fxdsl.lowering.disabling import declare_switch, disabled_names
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.search import Choices
 from fxdsl.proof.calls import Results
@@ -20,6 +21,10 @@ from fxdsl.proof.progress import progress
 from fxdsl.proof.self_repair import Repairer
 from fxdsl.proof.standards import Standard
 from fxdsl.targets.base import Binary
+
+SELF_REPAIR = "self-repair"
+"""With this name in `disable=`, a fault that the proof finds is an error at once."""
+declare_switch(SELF_REPAIR)
 
 _MOST_REPAIRS = 32
 
@@ -62,7 +67,7 @@ class Prover:
                 with observing(alone=True):
                     self._prove(build)
             except (VendorError, Unsupported) as fault:
-                if not remaining:
+                if not remaining or SELF_REPAIR in disabled_names.get():
                     raise
                 samples = {n: [c.inputs for c in o.trial[0]] for n, o in self.originals.items()}
                 with observing(alone=True), progress(f"repairing a fault of {self.backend.name}"):

@@ -16,6 +16,7 @@ from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.function import methods, verify
 from fxdsl.dialects.symbols import require_static
 from fxdsl.driver.calling_convention import Convention
+from fxdsl.driver.memory_formats import keep_channels_last
 from fxdsl.driver.pipeline import passes_for
 from fxdsl.driver.samples import by_method, flat_samples
 from fxdsl.frontend.eager import example_arrays
@@ -50,7 +51,9 @@ class Source:
     @classmethod
     def of_programs(cls, programs: Mapping[str, Any], sizes: Any, target: Target) -> "Source":
         require_static(module := _imported(programs, sizes, target))
-        return cls(module, {n: p for n, (p, _) in specializations(programs, sizes).items()})
+        by_name = {name: program for name, (program, _) in specializations(programs, sizes).items()}
+        keep_channels_last(module, by_name)
+        return cls(module, by_name)
 
     @classmethod
     def of_module(cls, module: ModuleOp, example_inputs: Any) -> "Source":

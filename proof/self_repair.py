@@ -162,7 +162,7 @@ class Repairer:
             return failure
         path = Path(tempfile.mkdtemp(prefix="fxdsl-reproducer-"), "case.mlir")
         target = shlex.quote(self.toolchain.name)
-        command = f"fxdsl compile %s --target {target} --inputs %s.npz --check -o %t.mlir"
+        command = f"fxdsl compile %s --target {target} --inputs %s.npz --check -o %s.out.mlir"
         Reduction(region.module, region.simulation.calls[0], failure.message, command).save(path)
         reason = f"no lowering of it works on the vendor's tool ({first_line(failure)})"
         guilty = [op for op in region.ops if not op.kind.is_view] or region.ops

@@ -2,34 +2,41 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn, quant
-from fxdsl.dialects.errors import Location
-from fxdsl.dialects.function import Function, all_ops, function_named
+from fxdsl.dialects.errors import CompileError, Location
+from fxdsl.dialects.function import Function, function_named
 from fxdsl.dialects.ir import TensorOp, Value, location_of
-from fxdsl.dialects.types import BF16, F16, F32, Array
+from fxdsl.dialects.types import Array
 from fxdsl.driver.pipeline import run_pipeline
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.canonicalize import CANONICAL
 from fxdsl.lowering.observers import active_observers, observing
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.proof.decisions import is_mask
 from fxdsl.proof.inputs import given_or_seeded
-from fxdsl.proof.rounding import Unrounded, decibels, numbers, results_of
+from fxdsl.proof.judge import MIN_QUANTIZED_SNR, Figures, judge
+from fxdsl.proof.rounding import Unrounded, numbers, results_of
+from fxdsl.proof.standards import Standard
 from fxdsl.targets.base import Target
 
-_LEAST_DECIBELS, _LEAST_QUANTIZED = {BF16: 30.0, F16: 40.0, F32: 70.0}, 15.0
-ACCUMULATED = 10
-"""How many decibels less an output needs, in which the errors of all layers add up."""
+if TYPE_CHECKING:
+    from fxdsl.driver.artifact import Artifact
+
+_LAYER_MARGIN, _QUANTIZED_LAYER_MARGIN = 10, 5
+"""How many dB more one layer needs than an output, in which the errors of all layers add up."""
 _BAR_WIDTH = 24
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One value that leaves a module, or an output of the model, with its signal to noise in dB."""
+    """One value that leaves a module, or an output of the model, with its SQNR in dB."""
 
     name: str
     op: str
@@ -39,6 +46,8 @@ class Layer:
     own: float
     """Against the interpreter on the inputs that the layer got on the target."""
     diverges: bool
+    flaw: str = ""
+    """What is wrong besides the SQNR, such as a dead channel."""
 
 
 @dataclass(frozen=True)
@@ -87,16 +96,8 @@ class Comparison:
 
 def _introduce(layer: Layer) -> str:
     place = f" at {layer.source.file}:{layer.source.line}" if layer.source.file else ""
-    return f"{layer.name} ({layer.op}{place}), {layer.own:.1f} dB"
-
-
-def least_decibels(module: ModuleOp, target: Target, quantize: object = None) -> float:
-    """The signal to noise that one layer reaches in the narrowest arithmetic that is used."""
-    ops = list(all_ops(module))
-    if quantize or any(op.is_quantized for op in ops):
-        return _LEAST_QUANTIZED
-    dtypes = {target.precision, *(value.dtype for op in ops for value in op.outputs)}
-    return min(least for dtype, least in _LEAST_DECIBELS.items() if dtype in (F32, *dtypes))
+    flaw = f", {layer.flaw}" if layer.flaw else ""
+    return f"{layer.name} ({layer.op}{place}), {layer.own:.1f} dB" + flaw
 
 
 def compare(
@@ -110,40 +111,76 @@ def compare(
 ) -> Comparison:
     """Compares the first method of a model or of `nn` IR. `options` are those of `compile`.
 
-    It compiles twice: as usual for the outputs, and with the layers' results as more outputs.
+    The outputs get the verdict of a compile's proof. For the layers it compiles once more, with
+    their results as further outputs.
     """
     from fxdsl.driver.compile import compile
 
     module, arrays = _imported(model, inputs, options.pop("sizes", None))
     device, arrays = find_target(target), given_or_seeded(function_named(module), arrays, seed)
-    least = least_decibels(module, device, options.get("quantize")) if min_snr is None else min_snr
     if isinstance(options.get("calibration"), Iterator):
-        options["calibration"] = list(options["calibration"])
-
-    def on_target(version: ModuleOp) -> list[Array]:
-        results = compile(version, target=device, check=False, **options).run_arrays(arrays)
-        return [*map(numbers, results, (value.type for value in function_named(version).outputs))]
-
-    pairs = zip(results_of(Unrounded(module), arrays, None), on_target(module))
-    outputs = [
-        _layer(f"output {index}", value, decibels(*pair), None, least - ACCUMULATED)
-        for index, (value, pair) in enumerate(zip(function_named(module).outputs, pairs))
-    ]
+        options["calibration"] = [*map(deepcopy, options["calibration"])]
+    standard = Standard.of(module, device.precision)
+    least = standard.min_snr + _LAYER_MARGIN
+    if standard.is_quantized or options.get("quantize"):
+        least = MIN_QUANTIZED_SNR + _QUANTIZED_LAYER_MARGIN
+    least = least if min_snr is None else min_snr
+    build = partial(compile, target=device, **options)
+    try:
+        artifact, refusal = build(module, check="always", samples=[arrays], min_snr=min_snr), None
+    except CompileError as error:
+        with observing(alone=True):
+            artifact, refusal = build(module, check=False, **_any_accuracy(options)), error
+    exact = results_of(Unrounded(module), arrays, None)
+    outputs = _outputs(function_named(module), exact, artifact, arrays, refusal is not None)
     with observing(alone=True):
         tapped = module.clone()
         run_pipeline(tapped, [RuleSet.of(CANONICAL.name, *options.get("rules", ()), CANONICAL)])
         expected = _expose_layers(tapped, arrays)
-        actual = dict(zip(function_named(tapped).outputs, on_target(tapped)))
-    follower = _Follower(tapped, {value: actual[value] for value in expected})
+        layered = build(tapped, check=False, choices=artifact.choices, **_any_accuracy(options))
+    function = function_named(tapped)
+    actual = dict(zip(function.outputs, _numbers(layered, function, arrays)))
+    follower = _Follower(tapped, {value: actual[value] for value in expected}, least)
     follower.run(arrays)
     layers = [
-        _layer("", value, decibels(array, actual[value]), follower.own[value], least)
+        _layer("", value, _figures(array, actual[value], least), follower.own[value])
         for value, array in expected.items()
     ]
     comparison = Comparison(device.name, least, layers, outputs)
     for observer in active_observers.get():
         observer.measured(comparison)
     return comparison
+
+
+def _any_accuracy(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A quantizer that refuses would leave nothing to look at."""
+    return {"min_snr": -math.inf} if options.get("quantize") else {}
+
+
+def _figures(expected: Array, actual: Array, min_snr: float) -> Figures:
+    return judge([([expected], [actual])], min_snr).outputs[0]
+
+
+def _numbers(artifact: "Artifact", function: Function, inputs: Sequence[Array]) -> list[Array]:
+    types = (value.type for value in function.outputs)
+    return [*map(numbers, artifact.run_arrays(inputs), types)]
+
+
+def _outputs(
+    function: Function,
+    expected: Sequence[Array],
+    artifact: "Artifact",
+    inputs: Sequence[Array],
+    is_refused: bool,
+) -> list[Layer]:
+    """If the proof has failed, the outputs that the judge rejects diverge, or else the worst."""
+    actual = _numbers(artifact, function, inputs)
+    figures = judge([(expected[: len(actual)], actual)], artifact.report()["proof"]["min_snr"])
+    limit = min(figures.shortfall, math.ulp(0)) if is_refused else math.nan
+    return [
+        replace(_layer(each.name, value, each, each), diverges=each.shortfall >= limit)
+        for value, each in zip(function.outputs, figures.outputs)
+    ]
 
 
 def _imported(
@@ -160,13 +197,13 @@ def _imported(
     return model, inputs and [to_numpy(x) if isinstance(x, torch.Tensor) else x for x in inputs]
 
 
-def _layer(name: str, value: Value, total: float, own: float | None, least: float) -> Layer:
+def _layer(name: str, value: Value, total: Figures, own: Figures) -> Layer:
     while value.kind is not None and _computes_nothing(value.producer):
         value = value.inputs[0]
     source = value.producer.source if value.kind else Location()
-    own = total if own is None else own
-    name = name or source.module or "(model)"
-    return Layer(name, str(value.kind or "input"), source, total, own, not own >= least)
+    name, op = name or source.module or "(model)", str(value.kind or "input")
+    flaw = own.flaw.text if own.flaw else ""
+    return Layer(name, op, source, total.sqnr, own.sqnr, not own.passes, flaw)
 
 
 def _computes_nothing(op: TensorOp) -> bool:
@@ -179,7 +216,7 @@ def _expose_layers(module: ModuleOp, inputs: Sequence[Array]) -> dict[Value, Arr
     taps = set(_layer_results(function))
 
     def keep(value: Value, array: Array) -> None:
-        if value in taps and not _is_mask(array):
+        if value in taps and not is_mask(array):
             expected[value] = array
 
     Unrounded(module, keep).run(inputs)
@@ -225,22 +262,17 @@ def _after_rounding(value: Value) -> Value:
     return value
 
 
-def _is_mask(array: Array) -> bool:
-    """Targets may use any number that is low enough to hide a score."""
-    return array.min() <= -1e30 or (array.min() <= -1e4 and array.max() <= 0)
-
-
 class _Follower(Unrounded):
     """Measures each layer's result against the target's, and then goes on from the target's."""
 
-    def __init__(self, module: ModuleOp, actual: Mapping[Value, Array]) -> None:
+    def __init__(self, module: ModuleOp, actual: Mapping[Value, Array], least: float) -> None:
         super().__init__(module)
-        self.actual = actual
-        self.own: dict[Value, float] = {}
+        self.actual, self.least = actual, least
+        self.own: dict[Value, Figures] = {}
 
     def unrounded(self, op: TensorOp, operands: Sequence[Array]) -> Array:
         result = super().unrounded(op, operands)
         if op.output not in self.actual:
             return result
-        self.own[op.output] = decibels(result, self.actual[op.output])
+        self.own[op.output] = _figures(result, self.actual[op.output], self.least)
         return self.actual[op.output]

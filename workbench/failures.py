@@ -18,10 +18,8 @@ from fxdsl.dialects.types import Array
 from fxdsl.driver.pipeline import Pipeline, resolve, run_pipeline
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.observers import observing
-from fxdsl.proof.rounding import Reference, decibels, numbers
 from fxdsl.proof.verifier import NumericMismatch, NumericVerifier
 from fxdsl.targets.base import Target
-from fxdsl.workbench.compare import least_decibels
 
 
 class Failure(NamedTuple):
@@ -70,24 +68,23 @@ def pipeline_fails(pipeline: Pipeline) -> Check:
 
 
 def target_fails(target: str | Target, **options: Any) -> Check:
-    """A compile with `options` ends in an error, or its results are not the interpreter's."""
+    """A compile with `options` ends in an error, or fails its proof before any repair."""
     from fxdsl.driver.compile import compile
+    from fxdsl.driver.proving import SELF_REPAIR
 
     device = find_target(target)
+    options |= {"target": device, "check": "always"}
+    options["disable"] = [SELF_REPAIR, *options.get("disable", ())]
 
     def run(module: ModuleOp, inputs: Sequence[Array]) -> Failure | None:
         try:
-            results = compile(module, target=device, check=False, **options).run_arrays(inputs)
+            compile(module, samples=[inputs], **options)
         except Exception as error:  # a crash is a failure like any other
             return failure_of(error)
-        reference = Reference(module, inputs, precision=device.precision)
-        actual = [*map(numbers, results, reference.types)]
-        worst = min(map(decibels, reference.results, actual), default=float("inf"))
-        if worst < least_decibels(module, device) and (mismatch := reference.mismatch(actual)):
-            return Failure("mismatch", f"output {mismatch.result} on {device.name}: {mismatch}")
         return None
 
-    return Check(run, f"fxdsl compare %s --target {shlex.quote(device.name)} --inputs %s.npz")
+    flags = f"--target {shlex.quote(device.name)} --check --disable {SELF_REPAIR}"
+    return Check(run, f"fxdsl compile %s {flags} --inputs %s.npz -o %s.out.mlir")
 
 
 def command_fails(command: Sequence[str]) -> Check:
