@@ -6,7 +6,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import unknown_name
-from fxdsl.dialects.types import F32, Array
+from fxdsl.dialects.types import Array
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.original import Original
 from fxdsl.driver.request import checked_snr
@@ -17,9 +17,8 @@ from fxdsl.frontend.tensors import to_torch
 from fxdsl.lowering.extraction import is_interpretable
 from fxdsl.proof import judge as arrays
 from fxdsl.proof.calls import named_results
-from fxdsl.proof.decisions import TIE_MARGIN, only_ties_differ, ranking_behind
-from fxdsl.proof.simulation import Simulation
 from fxdsl.proof.standards import Standard
+from fxdsl.proof.ties import Rankings
 
 
 def judge(
@@ -49,38 +48,17 @@ def judge(
     if (floor := checked_snr(min_snr)) is None:
         default = Standard.of(artifact.module, artifact.target.precision).min_snr
         floor = artifact.details.get("proof", {}).get("min_snr", default)
-    ties = _Ties(original, floor)
+    rankings = Rankings(original.module, original.method, floor)
+    healthy = set(rankings.indices if is_interpretable(original.module) else ())
 
     def pairs() -> Iterator[tuple[Sequence[Array], Sequence[Array]]]:
-        for inputs, expected in zip(calls, original.results(calls)):
-            actual = named_results(original.function, artifact.run_arrays(inputs, method))
-            wanted = [expected[name] for name in actual]
-            ties.note(inputs, wanted, list(actual.values()))
-            yield wanted, list(actual.values())
+        runner = artifact.binary.load()
+        for count, (inputs, expected) in enumerate(zip(calls, original.results(calls)), 1):
+            actual = named_results(original.function, artifact.run_on(runner, inputs, method))
+            history = calls[:count] if original.state else [inputs]
+            for name in [name for name in healthy if (expected[name] != actual[name]).any()]:
+                if not rankings.only_ties_differ(name, history, expected[name], actual[name]):
+                    healthy.remove(name)
+            yield [expected[name] for name in actual], list(actual.values())
 
-    artifact.reset()
-    try:
-        verdict = arrays.judge(pairs(), floor)
-    finally:
-        artifact.reset()
-    return verdict.excusing(ties.outputs)
-
-
-class _Ties:
-    """Keeps the places of the argmax and top-k outputs in which only near ties have differed."""
-
-    def __init__(self, original: Original, min_snr: float) -> None:
-        self.original, self.min_snr = original, min_snr + TIE_MARGIN
-        outputs = enumerate(original.function.outputs)
-        is_known = is_interpretable(original.module) and not original.state
-        self.outputs = {i: op for i, v in outputs if is_known and (op := ranking_behind(v))}
-
-    def note(self, inputs: Sequence[Array], wanted: list[Array], actual: list[Array]) -> None:
-        original = self.original
-        for index, op in list(self.outputs.items()):
-            if (wanted[index] != actual[index]).any():
-                simulation = Simulation(original.module, original.method, [inputs], F32)
-                scores = simulation.numbers_in(0, op.inputs)[op.inputs[0]]
-                output, pair = original.function.outputs[index], (wanted[index], actual[index])
-                if not only_ties_differ(output, *pair, scores, self.min_snr):
-                    del self.outputs[index]
+    return arrays.judge(pairs(), floor).excusing(healthy)

@@ -20,6 +20,7 @@ from fxdsl.proof.inputs import Sample
 from fxdsl.proof.progress import progress
 from fxdsl.proof.self_repair import Repairer
 from fxdsl.proof.standards import Standard
+from fxdsl.proof.ties import Rankings
 from fxdsl.targets.base import Binary
 
 SELF_REPAIR = "self-repair"
@@ -85,7 +86,8 @@ class Prover:
                 unproven.append(f"{name}: no inputs were found on which the original model runs")
                 continue
             if name not in self._examinations:
-                arguments = self.module, name, *original.trial, self.standard
+                rankings = Rankings(original.module, name, self.standard.min_snr)
+                arguments = self.module, name, *original.trial, rankings, self.standard
                 self._examinations[name] = Examination(*arguments)
             examination, inputs = self._examinations[name], [call.inputs for call in calls]
             with progress(f"proving {name} on {self.backend.name}"):

@@ -10,7 +10,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.types import Array
-from fxdsl.frontend.tensors import to_numpy, to_torch
+from fxdsl.frontend.tensors import like_example, to_numpy, to_torch
 from fxdsl.frontend.torch_internals import pytree, tracing_lock
 
 
@@ -74,8 +74,10 @@ class EagerModel:
         for node, spec in zip(placeholders, self.program.graph_signature.input_specs):
             is_given = spec.kind == InputKind.USER_INPUT
             value: Any = next(given) if is_given else self._data.get(spec.target or "")
-            is_number = torch.is_tensor(value) and not torch.is_tensor(node.meta["val"])
-            arguments[node.name] = value.item() if is_number else value
+            if is_given and torch.is_tensor(value):
+                example = node.meta["val"]
+                value = like_example(value, example) if torch.is_tensor(example) else value.item()
+            arguments[node.name] = value
         return arguments
 
 

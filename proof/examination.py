@@ -17,6 +17,7 @@ from fxdsl.proof.errors import Imprecise, WrongNumbers
 from fxdsl.proof.judge import Figures, judge
 from fxdsl.proof.simulation import Simulation
 from fxdsl.proof.standards import Standard
+from fxdsl.proof.ties import Rankings
 
 _MOST_TIPPED = 0.1
 """If a larger share of an output crosses a threshold, those were no near ties."""
@@ -30,6 +31,7 @@ class Examination:
     method: str
     calls: Sequence[Call]
     expected: Sequence[Results]
+    rankings: Rankings
     standard: Standard
     notes: list[str] = field(default_factory=list)
     """What the latest `examine` could not show."""
@@ -94,18 +96,18 @@ class Examination:
         return {f"output {index}": value for index, value in enumerate(self.function.outputs)}
 
     def _only_ties_differ(self, index: int, name: str, actual: Array) -> bool:
-        if name not in self._outputs or not (op := decisions.ranking_behind(self._outputs[name])):
-            return False
-        scores = self.simulation.numbers_in(index, op.inputs)[op.inputs[0]]
-        expected, snr = self.expected[index][name], self.standard.min_snr + decisions.TIE_MARGIN
-        return decisions.only_ties_differ(self._outputs[name], expected, actual, scores, snr)
+        calls, expected = self.simulation.calls[: index + 1], self.expected[index][name]
+        return self.rankings.only_ties_differ(name, calls, expected, actual)
 
     def _ties_tipped(self, index: int, figures: Figures, actual: Array) -> bool:
         """Whether the error comes from decisions whose operands are themselves accurate."""
         value, expected = self._outputs.get(figures.name), self.expected[index][figures.name]
-        if value not in decisions.decided_values(self.function) or decisions.ranking_behind(value):
+        if (
+            value not in decisions.decided_values(self.function)
+            or figures.name in self.rankings.indices
+        ):
             return False
-        if value not in decisions.decided_values(self.function, decisions.is_ranking):
+        if figures.name not in self.rankings.followers:
             want, got = expected.astype(F64), actual.astype(F64)
             limit = 0.1 * np.sqrt(np.square(want).mean()) * (expected.dtype in FLOATS)
             if np.count_nonzero(~(np.abs(got - want) <= limit)) > 1 + _MOST_TIPPED * want.size:

@@ -108,10 +108,9 @@ class Verdict:
     def top1(self) -> float | None:
         return min((o.top1 for o in self.outputs if o.top1 is not None), default=None)
 
-    def excusing(self, outputs: Collection[int]) -> "Verdict":
+    def excusing(self, names: Collection[str]) -> "Verdict":
         """This verdict, given that only near ties differ in some integer outputs."""
-        figures = enumerate(self.outputs)
-        return Verdict([replace(f, flaw=None) if i in outputs else f for i, f in figures])
+        return Verdict([replace(f, flaw=None) if f.name in names else f for f in self.outputs])
 
     def __bool__(self) -> bool:
         return self.passes

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from fxdsl.driver.judging import judge as judge
     from fxdsl.driver.pipeline import run_pipeline as run_pipeline
     from fxdsl.frontend.importer import import_program as import_program
+    from fxdsl.frontend.ops import nms as nms
+    from fxdsl.frontend.torch_module import to_torch as to_torch
     from fxdsl.frontend.table import imports as imports
 
 # Each name is imported on first use, so that working on IR never waits for torch.
@@ -24,6 +26,7 @@ _HOMES = {
     "import_program": "frontend.importer",
     "imports": "frontend.table",
     "judge": "driver.judging",
+    "nms": "frontend.ops",
     "run_pipeline": "driver.pipeline",
     "to_torch": "frontend.torch_module",
 }

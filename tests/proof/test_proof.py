@@ -28,7 +28,7 @@ def calls(artifact):
 
 def as_built_in(wrong):
     """A rule that stands for a fault of the vendor's, or of fxdsl's own lowering."""
-    wrong.body.__module__ = "fxdsl.planted"
+    wrong.is_built_in = True
     return wrong
 
 
