@@ -1,4 +1,4 @@
-"""Drives PyTorch's own samples of the Core ATen ops through the targets.
+"""Drives PyTorch's own samples of its ops through the targets.
 
     python -m benchmarks.coverage --ops 'conv|pool' --limit 3     # a few samples of some ops
     python -m benchmarks.coverage --limit 6 --write docs/coverage.md    # the published tables
@@ -18,8 +18,8 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from benchmarks.op_samples import OP_INFOS, Case, cases, core_ops
-from benchmarks.verdicts import TOLERANCES, Outcome, Verdict, judge
+from benchmarks.op_samples import Case, cases, core_ops, other_ops
+from benchmarks.verdicts import QUANTIZED, TOLERANCES, Outcome, Verdict, judge
 from fxdsl.dialects.errors import CompileError
 from fxdsl.targets.isolation import Isolated
 
@@ -100,10 +100,10 @@ def _parser() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--targets", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
+    add("--targets", nargs="+", choices=[*TOLERANCES, *QUANTIZED], default=list(TOLERANCES))
     add("--dtypes", nargs="+", default=DTYPES)
     add("--ops", type=re.compile, default="", help="only the ops whose names contain this regex")
-    add("--beyond-core", action="store_true", help="choose among all of op_db")
+    add("--beyond-core", action="store_true", help="the rest of op_db, in place of Core ATen")
     add("--limit", type=int, help="at most this many samples per op and type")
     add("--results", type=Path, default=Path("build/coverage.jsonl"))
     add("--retry", action="store_true", help="judge again whatever was not right")
@@ -115,7 +115,7 @@ def main() -> int:
     options = _parser().parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    ops = filter(options.ops.search, OP_INFOS if options.beyond_core else core_ops())
+    ops = filter(options.ops.search, other_ops() if options.beyond_core else core_ops())
     chosen = list(cases(list(ops), options.dtypes, options.limit))
     results = read_results(options.results)
     settled = (Outcome.RIGHT, Outcome.EXCLUDED) if options.retry else tuple(Outcome)

@@ -1,6 +1,7 @@
-"""PyTorch's own samples of the Core ATen ops, from the `op_db` of its test suite."""
+"""PyTorch's own samples of its ops, from the `op_db` of its test suite."""
 
 import random
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,12 +33,26 @@ _FUNCTIONAL = """
 _LEFT_OUT = """
     empty empty_strided randn resize_ max_pool2d_with_indices_backward bmm.triton_optimized
 """
+_NO_INFERENCE = re.compile(r"empty|backward|resize_|^jiterator|^torch\.ops|triton|^sparse")
 
 
 def _is_core(name: str) -> bool:
     packet = getattr(torch.ops.aten, name, None)
     overloads = packet.overloads() if hasattr(packet, "overloads") else ()
     return any(torch.Tag.core in getattr(packet, overload).tags for overload in overloads)
+
+
+def other_ops() -> list[str]:
+    """The entries beyond Core ATen, but for random, uninitialized and backward ops."""
+    left_out = {*core_ops(), *_LEFT_OUT.split()}
+    names = (name for name, info in OP_INFOS.items() if not _is_random(info))
+    return sorted(name for name in names if name not in left_out and not _NO_INFERENCE.search(name))
+
+
+def _is_random(info: Any) -> bool:
+    """`op_db` runs such an op under a fixed seed. Attention is so only with dropout."""
+    seeded = "wrapper_set_seed" in getattr(getattr(info.op, "__code__", None), "co_names", ())
+    return seeded and "attention" not in info.name
 
 
 def core_ops() -> list[str]:

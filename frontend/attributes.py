@@ -4,6 +4,7 @@ Export records a write into a tensor, but not an assignment: the program would s
 value on every call. So assigned tensors are turned into writes, and other such state is refused.
 """
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType
@@ -17,7 +18,7 @@ from fxdsl.frontend.torch_internals import is_wrapper, pytree
 
 _MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
 _OPAQUE = (torch.Tensor, type, FunctionType, MethodType, ModuleType, str, int, float, type(None))
-_MAX_DEPTH = 4
+_MAX_DEPTH = 5
 """How far below a module's own attributes to look. Further down lie loggers and the like."""
 _ABSENT = object()
 
@@ -112,7 +113,10 @@ def _hooked(
 
 
 def export_with_state(
-    model: torch.nn.Module, inputs: Sequence[Any], export: Callable[[], ExportedProgram]
+    model: torch.nn.Module,
+    inputs: Sequence[Any],
+    export: Callable[[], ExportedProgram],
+    may_initialize: bool = True,
 ) -> ExportedProgram:
     """The program that `export` gives, in which the model's assigned tensors are state."""
     starts: list[Attributes] = []
@@ -124,7 +128,16 @@ def export_with_state(
     with _hooked(model, lambda: starts.append(Attributes(model)), note_assignments):
         program = export()
     if others := [slot for slot, keeps_layout in assigned if not keeps_layout]:
-        _refuse_if_read_later(model, inputs, others)
+        # Only state, unlike a cache or a log, changes what the next calls give.
+        results = _results_of_calls(model, inputs)
+        if not _agree(results, _results_of_calls(model, inputs, forget=others)):
+            with _initialized_to_zeros(model, inputs):
+                if may_initialize and _agree(results, _results_of_calls(model, inputs)):
+                    return export_with_state(model, inputs, export, may_initialize=False)
+            raise CompileError(
+                f"the model keeps state in '{others[0].name}', which export cannot follow: make it "
+                "a tensor whose shape never changes, and create it in __init__ with register_buffer"
+            )
     read = _constants_read(program)
     state = [
         slot
@@ -151,16 +164,31 @@ def _constants_read(program: ExportedProgram) -> set[int]:
     return set(map(_storage, _tensors([program.constants.get(s.target or "") for s in specs])))
 
 
+_own_tensors = weakref.WeakValueDictionary[Any, torch.Tensor]()
+
+
+def _with_own_tensors(slot: Slot, value: Any, wanted: Callable[[torch.Tensor], bool]) -> Any:
+    """`value`, with the wanted tensors copied. Each method of the model gets the same copies."""
+    leaves, tree = pytree.tree_flatten(value)
+    for index, leaf in enumerate(leaves):
+        if torch.is_tensor(leaf) and wanted(leaf):
+            key = id(slot.holder), slot.key, index, leaf.shape, leaf.dtype
+            own = _own_tensors.setdefault(key, torch.empty(leaf.shape, dtype=leaf.dtype))
+            weakref.finalize(own, id, slot.holder)  # while it lives, no other holder gets this id
+            leaves[index] = own.copy_(leaf.detach())
+    return pytree.tree_unflatten(leaves, tree)
+
+
 def _as_writes(model: torch.nn.Module, slots: Sequence[Slot]) -> Any:
     """Lends the model a copy of each tensor, and writes what it assigns into the original."""
     seen: set[int] = set()
 
-    def own(tensor: torch.Tensor) -> torch.Tensor:  # `self.h = self.c = zeros` are two states
+    def needs_own(tensor: torch.Tensor) -> bool:  # `self.h = self.c = zeros` are two states
         is_taken = _storage(tensor) in seen or tensor.requires_grad or not tensor.is_contiguous()
         seen.add(_storage(tensor))
-        return tensor.detach().contiguous().clone() if is_taken else tensor
+        return is_taken
 
-    homes = [pytree.tree_map_only(torch.Tensor, own, slot.initial) for slot in slots]
+    homes = [_with_own_tensors(slot, slot.initial, needs_own) for slot in slots]
 
     def lend() -> None:
         for slot, home in zip(slots, homes):
@@ -175,39 +203,57 @@ def _as_writes(model: torch.nn.Module, slots: Sequence[Slot]) -> Any:
     return _hooked(model, lend, write_back)
 
 
-def _refuse_if_read_later(model: torch.nn.Module, inputs: Sequence[Any], slots: list[Slot]) -> None:
-    """Tells state from a cache or a log: only state changes what the next calls give."""
-    remembering, forgetting = (_later_results(model, inputs, forget) for forget in ([], slots))
+def _agree(first: Any, second: Any) -> bool:
     try:
-        torch.testing.assert_close(remembering, forgetting, equal_nan=True)
+        torch.testing.assert_close(first, second, equal_nan=True)
     except AssertionError:
-        names = ", ".join(f"'{slot.name}'" for slot in slots[:4])
-        raise CompileError(
-            f"the model keeps state in {names}, which export cannot follow: make it a tensor whose "
-            "shape never changes, and create it in __init__ with register_buffer"
-        ) from None
+        return False
+    return True
 
 
-def _later_results(model: torch.nn.Module, inputs: Sequence[Any], forget: list[Slot]) -> Any:
-    """The results of three calls, with `forget` reset before each. The model is left as it was."""
-    attributes, random = Attributes(model), torch.Generator().manual_seed(0)
+@contextmanager
+def _eager_calls(model: torch.nn.Module) -> Iterator[Attributes]:
+    """What the model's calls change inside this block is undone afterwards."""
+    attributes = Attributes(model)
     saved = [(tensor, tensor.detach().clone()) for tensor in _tensors(attributes.tensors)]
-
-    def varied(x: torch.Tensor) -> torch.Tensor:  # examples are often zeros, which hide state
-        noise = torch.rand(x.shape, generator=random)
-        return x + noise.to(x.dtype) if x.is_floating_point() else x.clone()
-
-    results = []
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         try:
-            for _ in range(3):
-                outputs = model(*pytree.tree_map_only(torch.Tensor, varied, tuple(inputs)))
-                results.append([x.clone() for x in _tensors(outputs)])
-                for slot in forget:
-                    slot.set(slot.initial)
+            yield attributes
         finally:
             attributes.restore()
             for tensor, data in saved:
                 if not torch.equal(tensor, data):
                     tensor.copy_(data)
+
+
+def _results_of_calls(model: torch.nn.Module, inputs: Any, forget: Sequence[Slot] = ()) -> Any:
+    """The results of three calls, after each of which the slots in `forget` are reset."""
+    random, results = torch.Generator().manual_seed(0), []
+
+    def varied(x: torch.Tensor) -> torch.Tensor:  # examples are often zeros, which hide state
+        noise = torch.rand(x.shape, generator=random)
+        return x + noise.to(x.dtype) if x.is_floating_point() else x.clone()
+
+    with _eager_calls(model):
+        for _ in range(3):
+            outputs = model(*pytree.tree_map_only(torch.Tensor, varied, tuple(inputs)))
+            results.append([x.clone() for x in _tensors(outputs)])
+            for slot in forget:
+                slot.set(slot.initial)
     return results
+
+
+@contextmanager
+def _initialized_to_zeros(model: torch.nn.Module, inputs: Any) -> Iterator[None]:
+    """Gives the model what its first call creates, but as zeros, as lazy state mostly starts."""
+    with _eager_calls(model) as attributes:
+        model(*pytree.tree_map_only(torch.Tensor, torch.clone, tuple(inputs)))
+        created = [(slot, slot.get()) for slot in attributes.changed()]
+    try:
+        for slot, value in created:
+            if _layout(value) != _layout(slot.initial):
+                zeros = pytree.tree_map_only(torch.Tensor, torch.zeros_like, value)
+                slot.set(_with_own_tensors(slot, zeros, lambda _: True))
+        yield
+    finally:
+        attributes.restore()

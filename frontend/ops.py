@@ -1,4 +1,4 @@
-"""`fxdsl.ops`: operators for models that PyTorch has only with a data-dependent shape."""
+"""Operators for models that PyTorch has only with a data-dependent shape."""
 
 import math
 

@@ -83,5 +83,5 @@ def _below(score: Value) -> Value:
 def torchvision_nms(*_: Any) -> NoReturn:
     raise CompileError(
         "its length depends on the inputs, but targets are static: use "
-        "fxdsl.ops.nms(boxes, scores, iou_threshold, count), which fills up with -1"
+        "fxdsl.nms(boxes, scores, iou_threshold, count), which fills up with -1"
     )

@@ -34,8 +34,8 @@ def test_torchao(config, target):
     model = nn.Sequential(nn.Embedding(50, 256), nn.Linear(256, 256), nn.SiLU(), nn.Linear(256, 50))
     ao.quantize_(model, CONFIGS["int4 groups"](), lambda m, _: isinstance(m, nn.Embedding))
     ao.quantize_(model, CONFIGS[config]())
-    # In float16, some activations round to the next of their 256 levels.
-    min_snr = 80 if target == "tosa" else 40
+    # A symmetric dynamic scale puts each row's extreme on a tie, which any rounding may tip.
+    min_snr = 35 if "dynamic" in config else 80 if target == "tosa" else 50
     artifact = check(model.eval(), (torch.randint(50, (2, 6)),), target, min_snr)
     weights = [op.output for op in all_ops(artifact.module) if op.kind.is_constant]
     if target == "tosa":

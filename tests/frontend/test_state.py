@@ -244,6 +244,11 @@ def assigned_in_containers(m, x):
     return m.rows[0] * m.cache.h
 
 
+def starts_as_zeros(m, x):
+    m.h = x if m.h is None else m.h + x
+    return m.h * 2
+
+
 def cache_and_log(m, x):
     if m.grid is None:
         m.grid = torch.arange(3.0)
@@ -257,6 +262,7 @@ def cache_and_log(m, x):
         (assigned, {"h": X + 1}),
         (assigned_pair, {"pair": (X, X)}),
         (assigned_in_containers, {"rows": [X + 1], "cache": SimpleNamespace(h=X + 2)}),
+        (starts_as_zeros, {"h": None}),
         (cache_and_log, {"grid": None, "calls": 0}),
     ],
 )
@@ -270,7 +276,7 @@ def test_assigned_attributes_advance(step, attributes):
 
 
 def starts_as_none(m, x):
-    m.h = x if m.h is None else m.h + x
+    m.h = x if m.h is None else (m.h + x) / 2
     return m.h * 2
 
 
