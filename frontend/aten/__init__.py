@@ -8,6 +8,7 @@ from fxdsl.frontend.aten import (  # noqa: F401
     functions,
     indexing,
     layers,
+    linalg,
     movement,
     ordering,
     patches,
@@ -16,6 +17,7 @@ from fxdsl.frontend.aten import (  # noqa: F401
     reductions,
     resize,
     sampling,
+    special,
     suppression,
     windows,
 )

@@ -13,6 +13,7 @@ from fxdsl.dialects.nn.shapes import inverse, resized
 from fxdsl.dialects.types import BOOL, I32, I64, U8, Array, TensorType
 from fxdsl.frontend.aten.division import divide_down
 from fxdsl.frontend.aten.elementwise import add
+from fxdsl.frontend.aten.reductions import vector_norm
 from fxdsl.frontend.operands import (
     Operand,
     Scalar,
@@ -139,6 +140,16 @@ def _put_flat(x: Value, indices: Array, source: Value) -> Value:
 @imports("embedding")
 def embedding(table: Value, indices: Value, *_training: Any) -> Value:
     return nn.gather(table, indices, axis=0)
+
+
+@imports("embedding_renorm")
+def embedding_renorm(table: Value, indices: Value, limit: float, p: float) -> Value:
+    """Shrinks the rows that are looked up, where their norm exceeds the limit."""
+    rows = table.shape[0]
+    norms = vector_norm(table, p, 1, out=table.type.with_shape((rows, 1)))
+    is_used = scatter(full((rows,), 0, I32), 0, reshape(indices, [indices.size]), 1) > 0
+    shrinks = reshape(is_used, (rows, 1)) & (norms > limit)
+    return nn.select(shrinks, table * (limit / (norms + 1e-7)), table)
 
 
 @imports("index_select")

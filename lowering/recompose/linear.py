@@ -6,6 +6,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import compact
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.lowering.decompose.composites import swap_last_axes
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 from fxdsl.lowering.simplify.fusion import fold_shift, is_fixed
 
@@ -34,6 +35,14 @@ def fuse_linear(a: Value, b: Value, op: TensorOp) -> Value:
     require(is_weight, "the right operand is an activation")
     result = nn.linear(a, nn.transpose(matrix, perm=(1, 0)))
     return nn.broadcast(result, shape=op.output.shape)
+
+
+@LINEAR.rule(nn.matmul)
+def fuse_linear_on_the_left(a: Value, b: Value) -> Value:
+    """`w @ x` becomes `linear(x.T, w).T` for a fixed matrix `w`, such as a mel filter bank."""
+    require(a.is_float and a.rank == 2 and is_fixed(a), "the left operand is no fixed matrix")
+    require(not is_fixed(b), "both operands are fixed")
+    return swap_last_axes(nn.linear(swap_last_axes(b), a))
 
 
 LINEAR.rules.append(fold_shift)

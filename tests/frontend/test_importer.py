@@ -81,7 +81,7 @@ def test_locations_name_the_users_line_and_the_module():
 
 
 def helper(x):
-    return torch.special.i0(x)
+    return torch.special.airy_ai(x)
 
 
 class Helped(nn.Module):
@@ -133,7 +133,7 @@ def test_keywords_are_never_swapped():
 
 
 def unsupported(x):
-    first = torch.special.i0(x)
+    first = torch.special.airy_ai(x)
     second = torch.nonzero(x).float().sum()
     return torch.relu(first) + second + torch.rand_like(x), x.to(torch.float8_e5m2)
 
@@ -142,15 +142,15 @@ def test_all_refusals_come_at_once():
     with pytest.raises(Unsupported) as caught:
         fxdsl.import_program(export(unsupported, [X]))
     text = str(caught.value)
-    assert "aten.special_i0.default(float32[3, 4]) -> float32[3, 4]" in text
+    assert "aten.special_airy_ai.default(float32[3, 4]) -> float32[3, 4]" in text
     for reason in ("depends on the values", "is random", "float8_e5m2"):
         assert reason in text
     assert "relu" not in text
 
 
 def test_a_partitioner_can_tell_nodes_apart():
-    importer = ProgramImporter(export(lambda x: torch.special.i0(x).relu() * 2, [X]))
-    assert [node.name for node in importer.refusals] == ["special_i0"]
+    importer = ProgramImporter(export(lambda x: torch.special.airy_ai(x).relu() * 2, [X]))
+    assert [node.name for node in importer.refusals] == ["special_airy_ai"]
     fxdsl.run_pipeline(importer.module, "canonicalize")
     origins = {op.name: importer.origin(op.source).name for op in all_ops(importer.module)}
     assert (origins["nn.clamp"], origins["nn.mul"]) == ("relu", "mul")
@@ -165,7 +165,7 @@ def test_training_mode_is_refused(layer):
 def test_an_op_without_entry_runs_on_constants():
     def model(x):
         picked = torch.nonzero(torch.arange(4) % 2)[:, 0]
-        return x[:, picked] * torch.special.i0(torch.arange(3.0) + 1)[:, None]
+        return x[:, picked] * torch.special.airy_ai(torch.arange(3.0) + 1)[:, None]
 
     imported(model, X)
 
