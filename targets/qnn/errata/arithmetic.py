@@ -37,22 +37,6 @@ def compare_integers(a: Value, b: Value, op: TensorOp) -> Value | None:
     return op.kind(a - b, 0) if is_table else None
 
 
-@ERRATA.rewrite(
-    *(nn.add, nn.sub, nn.mul),
-    on=Reproducer(lambda x: (x + weights(2, 1, 1)) * 2.7, (1, 2, 10, 1)),
-)
-def drop_single_channel(op: TensorOp) -> Value | None:
-    """With one channel, float arithmetic takes the first number of a constant for all of them.
-
-    `x + table` on `[..., 1]` runs without the last axis.
-    """
-    shape = op.output.shape
-    if not (any(map(_is_table, op.inputs)) and op.output.is_float and shape[-1] == 1):
-        return None
-    operands = [nn.reshape(value, shape=value.shape[:-1]) for value in op.inputs]
-    return nn.reshape(op.kind(*operands), shape=shape)
-
-
 @ERRATA.rewrite(nn.mul, on=Reproducer(lambda x: (x + weights(16)) * 0.7, (12, 16)))
 def scale_before_table(a: Value, b: Value) -> Value | None:
     """The Add of a constant of several numbers is fused wrongly with a Multiply by one number.

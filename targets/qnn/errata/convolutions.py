@@ -9,13 +9,16 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import resized
 from fxdsl.dialects.types import I32, Shape
 from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
-from fxdsl.lowering.decompose.windows import POINTWISE, kernel_of, reach_of
+from fxdsl.lowering.decompose.windows import POINTWISE, kernel_of, span_of
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.layers import looks_like_an_image
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, channels_first, conv, weights, window
 from fxdsl.targets.qnn.windows import is_depthwise
 
 ERRATA = Errata()
+
+_SHALLOW = 4  # HTP has kernels of its own for images of so few channels
+_LONGEST_SHALLOW_KERNEL = 8
 
 
 @ERRATA.rewrite(
@@ -44,7 +47,7 @@ def drop_idle_stride(x: Value, strides: Shape, op: TensorOp) -> Value | None:
 
     That stride becomes 1, and the image is cut to the window.
     """
-    for axis, (stride, field) in enumerate(zip(strides, reach_of(op))):
+    for axis, (stride, field) in enumerate(zip(strides, span_of(op))):
         if stride > 1 and op.output.shape[axis + 1] == 1 and op.attrs["before"][axis] < field:
             extra = field - op.attrs["before"][axis] - x.shape[axis + 1]
             attrs = {
@@ -77,7 +80,7 @@ def flatten_only_window(x: Value, weight: Value, groups: int, op: TensorOp) -> V
 @ERRATA.rewrite(
     nn.conv,
     quantized=True,
-    on=Reproducer(lambda x: conv(x, 1, (2, 3), strides=(1, 3), pad=(1, 0)), (14, 10, 3, 1)),
+    on=Reproducer(lambda x: channels_first(conv(x, 1, (1, 2), pad=(0, 1))), (14, 1, 1, 8)),
 )
 def double_only_filter(x: Value, weight: Value, op: TensorOp) -> Value | None:
     """A convolution with one output channel goes wrong on narrow images.
@@ -90,13 +93,33 @@ def double_only_filter(x: Value, weight: Value, op: TensorOp) -> Value | None:
     return part(like(op, x, *doubled), 3, 0, 1)
 
 
+@ERRATA.rewrite(
+    nn.conv,
+    quantized=True,
+    on=Reproducer(lambda x: conv(x, 16, 9, pad=4), (1, 32, 32, 3), quantize="int8"),
+)
+def deepen_shallow_image(x: Value, weight: Value, groups: int, op: TensorOp) -> Value | None:
+    """On up to 4 channels, a convolution is wrong from 9 taps on in float, and at 9x9 in integers.
+
+    Copies of the image give it more channels, whose weights are zero.
+    """
+    kernel, channels = kernel_of(op), x.shape[-1]
+    if x.rank != 4 or channels > _SHALLOW or groups > 1 or not weight.constant:
+        return None
+    is_long = max(kernel) > _LONGEST_SHALLOW_KERNEL and min(op.attrs["strides"]) <= 2
+    if not (kernel == (9, 9) if x.quant else is_long):
+        return None
+    x = nn.concat(*[x] * (_SHALLOW // channels + 1), axis=3)
+    return like(op, x, padded(weight, 3, 0, x.shape[3] - channels), *op.inputs[2:])
+
+
 @ERRATA.veto(nn.conv, on=Reproducer(lambda x: conv(x, 2, (1, 2), pad=(3, 1)), (1, 18, 17, 40)))
 def pad_wide_margins(before: Shape, after: Shape, op: TensorOp) -> bool:
     """A convolution is wrong if its padding is as wide as its receptive field.
 
     The padding becomes an op of its own.
     """
-    return any(map(operator.ge, before + after, reach_of(op) * 2))
+    return any(map(operator.ge, before + after, span_of(op) * 2))
 
 
 @ERRATA.veto(nn.conv, on=Reproducer(lambda x: conv(x, 3, 3, pad=1, dilations=2), (1, 3, 3, 3)))
@@ -119,7 +142,7 @@ def pad_single_channel(x: Value, op: TensorOp) -> bool:
 
     The padding becomes an op of its own.
     """
-    return x.shape[-1] == 1 and any(map(operator.lt, x.shape[1:-1], reach_of(op)))
+    return x.shape[-1] == 1 and any(map(operator.lt, x.shape[1:-1], span_of(op)))
 
 
 @ERRATA.veto(
@@ -140,18 +163,47 @@ def varying_weight_as_matmul(weight: Value, dilations: Shape, op: TensorOp) -> b
     return not weight.constant and not (is_depthwise(op) and max(dilations) == 1)
 
 
-def _has_long_depthwise_stride(op: TensorOp) -> bool:
-    longest = 3 if max(op.attrs["dilations"]) == 1 else 1
-    return is_depthwise(op) and max(op.attrs["strides"]) > longest
+def _with_strides(op: TensorOp, strides: Shape) -> Value:
+    """`op` with strides that divide its own, and slices that keep its windows."""
+    result = like(op, *op.inputs, strides=strides)
+    for axis, (old, new) in enumerate(zip(op.attrs["strides"], strides), 1):
+        result = part(result, axis, 0, op.output.shape[axis], old // new)
+    return result
 
 
-@ERRATA.veto(nn.conv, on=Reproducer(lambda x: conv(x, 40, 3, 40, strides=4), (1, 18, 17, 40)))
-def shorten_depthwise_stride(op: TensorOp) -> bool:
+@ERRATA.rewrite(
+    nn.conv, quantized=True, on=Reproducer(lambda x: conv(x, 40, 3, 40, strides=4), (1, 18, 17, 40))
+)
+def shorten_depthwise_stride(strides: Shape, dilations: Shape, op: TensorOp) -> Value | None:
     """A depthwise convolution is wrong for strides above 3, and for any stride with a dilation.
 
-    It takes a shorter stride and a slice of the result, or one convolution per channel.
+    It takes a shorter stride, and a slice of the result.
     """
-    return _has_long_depthwise_stride(op)
+    longest = 3 if max(dilations) == 1 else 1
+    if not is_depthwise(op) or len(strides) != 2 or max(strides) <= longest:
+        return None
+    shorter = (max(n for n in range(1, longest + 1) if stride % n == 0) for stride in strides)
+    return _with_strides(op, tuple(shorter))
+
+
+@ERRATA.rewrite(
+    nn.conv,
+    quantized=True,
+    on=Reproducer(
+        lambda x: channels_first(conv(x, 32, 3, 32, strides=(1, 3))),
+        (1, 8, 8, 32),
+        quantize="a16w8",
+    ),
+)
+def slice_unequal_strides(x: Value, strides: Shape, op: TensorOp) -> Value | None:
+    """The compiler fails on a Transpose after a 16-bit depthwise convolution with one stride of 3.
+
+    That stride becomes 1, and a slice of the result.
+    """
+    is_wide = x.quant is not None and x.type.storage.itemsize == 2
+    if not (is_wide and is_depthwise(op) and len(strides) == 2 and strides.count(3) == 1):
+        return None
+    return _with_strides(op, tuple(1 if stride == 3 else stride for stride in strides))
 
 
 @ERRATA.rewrite(
@@ -163,7 +215,7 @@ def repeat_depthwise_channels(x: Value, weight: Value, groups: int, op: TensorOp
     A gather first gives each result its own copy of the channel.
     """
     copies = weight.shape[0] // groups
-    if not is_depthwise(op) or copies == 1 or x.rank != 4 or _has_long_depthwise_stride(op):
+    if not is_depthwise(op) or copies == 1 or x.rank != 4:
         return None
     x = nn.gather(x, nn.const(np.arange(groups).repeat(copies), I32), axis=3)
     return like(op, x, *op.inputs[1:], groups=groups * copies)

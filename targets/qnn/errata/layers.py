@@ -67,18 +67,6 @@ def linear_as_convolution(x: Value, op: TensorOp) -> Value | None:
     return as_convolution(op)
 
 
-@ERRATA.rewrite(nn.matmul, quantized=True, on=Reproducer(nn.matmul, (672, 1), (1, 1)))
-def multiply_single_column(a: Value, b: Value, op: TensorOp) -> Value | None:
-    """The compiler may fail on a MatMul whose inner size is one.
-
-    `[n, 1] @ [1, m]` becomes `[n, 1] * [1, m]`.
-    """
-    if a.shape[-1] != 1:
-        return None
-    require_native(qnn.MatMul, op)
-    return nn.mul(a, b, out=op.output.type)
-
-
 @ERRATA.rewrite(
     nn.rms_norm, on=Reproducer(lambda x: nn.rms_norm(x, axes=(3,), eps=1e-5), (1, 9, 16, 64))
 )

@@ -12,7 +12,7 @@ from fxdsl.dialects.types import F16, Shape, without_ones
 from fxdsl.lowering.decompose.pieces import part
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.errata.erratum import Errata, Erratum
-from fxdsl.targets.qnn.errata.reproducer import Reproducer, channels_first, conv, weights
+from fxdsl.targets.qnn.errata.reproducer import Reproducer, conv, weights
 from fxdsl.targets.qnn.float16 import saturated
 from fxdsl.targets.qnn.limits import require_native
 from fxdsl.targets.qnn.tensors import AVOID_RANK_FIVE
@@ -49,29 +49,6 @@ def transpose_without_unit_axes(x: Value, perm: Shape, op: TensorOp) -> Value | 
     kept = [axis for axis in perm if x.shape[axis] != 1]
     bare = nn.transpose(nn.reshape(x, shape=sizes), perm=map(sorted(kept).index, kept))
     return nn.reshape(bare, shape=shape)
-
-
-@ERRATA.rewrite(
-    nn.transpose,
-    quantized=True,
-    on=Reproducer(
-        lambda x: channels_first(conv(x, 32, 1, strides=(3, 1))),
-        (1, 4, 3, 8),
-        quantize="a16w8",
-    ),
-)
-def transpose_pixels_as_rows(x: Value, perm: Shape, op: TensorOp) -> Value | None:
-    """The compiler fails on a Transpose to channels-first after unusual strides or a dilation.
-
-    The transpose of `[n, h, w, c]` runs on `[n, h * w, c]`.
-    """
-    if perm != (0, 3, 1, 2) or x.kind not in (qnn.Conv2d, qnn.DepthWiseConv2d):
-        return None
-    usual = [(1, 1), (2, 2)] if x.kind is qnn.Conv2d else [(1, 1)]
-    if x.attrs["stride"] in usual and x.attrs["dilation"] == (1, 1):
-        return None
-    pixels = nn.reshape(x, shape=(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]))
-    return nn.reshape(nn.transpose(pixels, perm=(0, 2, 1)), shape=op.output.shape)
 
 
 def _feeds_window(op: TensorOp) -> bool:

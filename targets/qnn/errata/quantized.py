@@ -19,9 +19,13 @@ ERRATA = Errata()
 _FINEST_SCORE = 2.0**-14
 
 
-def _in_float(op: TensorOp, applies: object = True) -> Replacement:
+def _in_float(op: TensorOp, applies: object) -> Replacement:
     varies = not all(value.constant for value in op.inputs)
     return compute_in_floats.body(op) if applies and varies and op.is_quantized else None
+
+
+def _is_wide(op: TensorOp) -> bool:
+    return any(v.quant and v.type.storage.itemsize == 2 for v in (*op.inputs, op.output))
 
 
 def _wide(x: Value, scale: float) -> Value:
@@ -34,29 +38,14 @@ def _is_nearest(op: TensorOp) -> bool:
 
 @ERRATA.prepare(
     nn.log,
-    on=Reproducer(lambda x: rounded(nn.log(rounded(x, 0.02)), 0.05, 200), floats(0, 0.02, 1, 2)),
+    on=Reproducer(lambda x: _wide(nn.log(rounded(x, 2**-13, 0, U16)), 7e-4), floats(0, 2**-13, 1)),
 )
 def log_in_float(op: TensorOp) -> Replacement:
-    """The quantized Log is wrong at its pole.
+    """The 16-bit Log is wrong at and near zero.
 
     `log(x)` becomes `quantize(log(dequantize(x)))`.
     """
-    return _in_float(op)
-
-
-@ERRATA.prepare(
-    *(nn.floor, nn.ceil, nn.round),
-    on=Reproducer(
-        lambda x: rounded(nn.floor(rounded(x, 2**-8, 1 << 15, U16)), 2**-8, 1 << 15, U16),
-        floats(-2, -1.01, 0, 0.99, 1, 2.98, 3),
-    ),
-)
-def round_in_float(op: TensorOp) -> Replacement:
-    """The quantized Floor, Ceil and Round are wrong near their jumps.
-
-    `floor(x)` becomes `quantize(floor(dequantize(x)))`.
-    """
-    return _in_float(op)
+    return _in_float(op, _is_wide(op))
 
 
 @ERRATA.prepare(
@@ -65,28 +54,12 @@ def round_in_float(op: TensorOp) -> Replacement:
         lambda x: _wide(nn.clamp(_wide(_wide(x, 2e-4) * 2, 4e-4), min=0, max=6), 2e-4), (1, 4, 4, 8)
     ),
 )
-def clamp_16_bits_in_float(x: Value, min: float, max: float, op: TensorOp) -> Replacement:
+def clamp_16_bits_in_float(min: float, max: float, op: TensorOp) -> Replacement:
     """A 16-bit ReluMinMax may be dropped.
 
     `clamp(x)` becomes `quantize(clamp(dequantize(x)))`, unless it is a ReLU.
     """
-    is_wide = any(value.quant and value.type.storage.itemsize == 2 for value in (x, op.output))
-    return _in_float(op, is_wide and (min, max) != (0, math.inf))
-
-
-@ERRATA.prepare(
-    nn.sub,
-    on=Reproducer(
-        lambda x: rounded(rounded(x, 4e-5, 0, U16) - 1, 8e-6, 65535, U16), floats(0.6, 0.9, 1.5, 2)
-    ),
-)
-def subtract_in_float(op: TensorOp) -> Replacement:
-    """Where the range of a Subtract ends at zero, a difference above zero wraps around.
-
-    `a - b` becomes `quantize(dequantize(a) - dequantize(b))`.
-    """
-    result = op.output.quant
-    return _in_float(op, result and result.per_tensor and result.zero_point >= result.highest)
+    return _in_float(op, _is_wide(op) and (min, max) != (0, math.inf))
 
 
 @ERRATA.prepare(
