@@ -46,6 +46,10 @@ def has_full_range(quantization: Quantization) -> bool:
     return quantization.lowest <= lowest + 1 and quantization.highest == highest
 
 
+def is_wide(value: Value) -> bool:
+    return value.quant is not None and value.type.storage.itemsize == 2
+
+
 def in_float(value: Value) -> Value:
     if value.constant is None:
         return quant.dequantize(value) if value.quant else value
@@ -140,7 +144,7 @@ def storage_of(op: TensorOp) -> DType:
         if 2 * op.output.quant.scale < (high - low) / 256:
             return U16
     alike = [v for v in (*op.inputs, op.output) if op.kind.elementwise or not v.constant]
-    return U16 if any(v.quant and v.quant.storage.itemsize == 2 for v in alike) else U8
+    return U16 if any(map(is_wide, alike)) else U8
 
 
 def _runs_on_integers(op: TensorOp) -> bool:

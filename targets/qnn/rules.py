@@ -11,10 +11,13 @@ from fxdsl.targets.qnn.errata import catalog
 from fxdsl.targets.qnn.float16 import FLOAT16
 from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
+from fxdsl.targets.qnn.soc_limits import INTEGERS_ONLY, NARROW_FACTORS
 from fxdsl.targets.qnn.socs import Soc
 from fxdsl.targets.qnn.windows import WINDOWS
 
 NAME = "lower-to-qnn"
+_IN_FLOAT = {"log-in-float", "round-before-quantize"}
+"""Workarounds in float16 for slight faults. Without float16, the proof judges the fault."""
 
 
 class QnnRules(NamedTuple):
@@ -32,7 +35,12 @@ class QnnRules(NamedTuple):
 def rules_for(soc: Soc) -> QnnRules:
     errata = catalog.ALL
     plain = RuleSet.of(NAME, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
-    legal = RuleSet.of(NAME, errata.rewrites, errata.guard(plain))
-    preparations = RuleSet.of("prepare-for-qnn", FLOAT16, errata.preparations, ENCODINGS)
+    own = [NARROW_FACTORS] * (not soc.has_16_bit_factors) + [INTEGERS_ONLY] * (not soc.has_float16)
+    first, rewrites = (
+        [rule for rule in rules.rules if soc.has_float16 or rule.name not in _IN_FLOAT]
+        for rules in (errata.preparations, errata.rewrites)
+    )
+    legal = RuleSet.of(NAME, *rewrites, errata.guard(plain))
+    preparations = RuleSet.of("prepare-for-qnn", FLOAT16, *own, *first, ENCODINGS)
     lowering = RuleSet.of(NAME, preparations, stay_on_rows, legal)
     return QnnRules(legal, preparations, lowering, RuleSet("repair-for-qnn"))

@@ -4,9 +4,10 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import FLOATS, I32, U16
+from fxdsl.dialects.types import FLOATS, I32
 from fxdsl.lowering.decompose.pieces import reshaped
 from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.encodings import is_wide
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, flags, floats, integers, normal, weights
 from fxdsl.targets.qnn.float16 import largest
@@ -107,9 +108,8 @@ def select_in_one_row(op: TensorOp) -> Value | None:
     `select(c, a + b, d)` runs on flattened operands.
     """
     shape = op.output.shape
-    is_wide = op.output.quant and op.output.type.storage == U16
     reads_sum = any(value.kind in (qnn.Add, qnn.Subtract) for value in op.inputs)
-    if not (is_wide and reads_sum and len(shape) > 1):
+    if not (is_wide(op.output) and reads_sum and len(shape) > 1):
         return None
     full = [value if value.size == 1 else nn.broadcast(value, shape=shape) for value in op.inputs]
     flat = [nn.reshape(value, shape=(value.size,)) for value in full]

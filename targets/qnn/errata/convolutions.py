@@ -10,6 +10,7 @@ from fxdsl.dialects.nn.shapes import resized
 from fxdsl.dialects.types import I32, Shape
 from fxdsl.lowering.decompose.pieces import like, padded, part, reshaped
 from fxdsl.lowering.decompose.windows import POINTWISE, kernel_of, span_of
+from fxdsl.targets.qnn.encodings import is_wide
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.layers import looks_like_an_image
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, channels_first, conv, weights, window
@@ -19,6 +20,7 @@ ERRATA = Errata()
 
 _SHALLOW = 4  # HTP has kernels of its own for images of so few channels
 _LONGEST_SHALLOW_KERNEL = 8
+_LONGEST_END = 128
 
 
 @ERRATA.rewrite(
@@ -113,6 +115,19 @@ def deepen_shallow_image(x: Value, weight: Value, groups: int, op: TensorOp) -> 
     return like(op, x, padded(weight, 3, 0, x.shape[3] - channels), *op.inputs[2:])
 
 
+@ERRATA.rewrite(
+    nn.conv, on=Reproducer(lambda x: conv(x, 8, 3, pad=256, dilations=256), (1, 2000, 8))
+)
+def pad_long_end(x: Value, after: Shape, op: TensorOp) -> Value | None:
+    """A float convolution gives wrong last columns if some 250 columns of padding follow the image.
+
+    More than 128 such columns, as long dilations need, become an op of their own.
+    """
+    if x.rank != 4 or after[1] <= _LONGEST_END:
+        return None
+    return like(op, padded(x, 2, 0, after[1]), *op.inputs[1:], after=(after[0], 0))
+
+
 @ERRATA.veto(nn.conv, on=Reproducer(lambda x: conv(x, 2, (1, 2), pad=(3, 1)), (1, 18, 17, 40)))
 def pad_wide_margins(before: Shape, after: Shape, op: TensorOp) -> bool:
     """A convolution is wrong if its padding is as wide as its receptive field.
@@ -200,10 +215,27 @@ def slice_unequal_strides(x: Value, strides: Shape, op: TensorOp) -> Value | Non
 
     That stride becomes 1, and a slice of the result.
     """
-    is_wide = x.quant is not None and x.type.storage.itemsize == 2
-    if not (is_wide and is_depthwise(op) and len(strides) == 2 and strides.count(3) == 1):
+    if not (is_wide(x) and is_depthwise(op) and len(strides) == 2 and strides.count(3) == 1):
         return None
     return _with_strides(op, tuple(1 if stride == 3 else stride for stride in strides))
+
+
+@ERRATA.rewrite(
+    nn.conv,
+    quantized=True,
+    on=Reproducer(
+        lambda x: conv(x, 4, (1, 9), 4, strides=2, pad=(0, 4)), (1, 16, 32, 4), quantize="int8"
+    ),
+)
+def slice_shallow_depthwise(x: Value, strides: Shape, op: TensorOp) -> Value | None:
+    """On up to 4 channels, an 8-bit depthwise convolution of stride 2 is wrong from 8 taps on.
+
+    The strides become 1, and a slice of the result.
+    """
+    is_shallow = is_depthwise(op) and x.shape[-1] <= _SHALLOW and x.quant and not is_wide(x)
+    if not (is_shallow and strides == (2, 2) and max(kernel_of(op)) >= _LONGEST_SHALLOW_KERNEL):
+        return None
+    return _with_strides(op, (1, 1))
 
 
 @ERRATA.rewrite(

@@ -4,7 +4,8 @@ import math
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import FLOATS
+from fxdsl.dialects.types import FLOATS, I32, I64
+from fxdsl.lowering.decompose.pieces import like
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, integers
@@ -14,6 +15,27 @@ from fxdsl.targets.qnn.movement import as_table
 ERRATA = Errata()
 
 _NARROW_ROW = 64  # bytes
+_FEW_INDICES = 1024  # the fault begins between 3,072 and 12,288
+
+
+@ERRATA.rewrite(
+    nn.gather,
+    quantized=True,
+    on=Reproducer(
+        lambda table, n: nn.gather(table, n, axis=0),
+        (256,),
+        integers(3, 64, 64, below=256, dtype=I64),
+    ),
+)
+def gather_by_flat_indices(x: Value, indices: Value, axis: int, op: TensorOp) -> Value | None:
+    """A Gather of single elements is wrong for thousands of computed indices of rank 2 or more.
+
+    `table[indices]` becomes `reshape(table[flatten(indices)])`.
+    """
+    if axis != x.rank - 1 or indices.rank < 2 or indices.size <= _FEW_INDICES:
+        return None
+    flat = nn.reshape(nn.cast(indices, dtype=I32), shape=(indices.size,))
+    return nn.reshape(like(op, x, flat), shape=op.output.shape)
 
 
 @ERRATA.rewrite(

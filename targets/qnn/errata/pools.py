@@ -31,6 +31,21 @@ def decompose_sparse_max_pool(kernel: Shape, strides: Shape) -> bool:
     return any(map(operator.gt, strides, kernel))
 
 
+@ERRATA.veto(
+    nn.max_pool,
+    on=Reproducer(
+        lambda x: nn.max_pool(x, **window(x, kernel=2, strides=2, pad=1, dilations=1)),
+        (1, 8, 8, 8, 4),
+    ),
+)
+def pad_even_max_pool(x: Value, kernel: Shape, before: Shape) -> bool:
+    """A float max pool of even width reads memory that was never written if its left is padded.
+
+    The padding becomes an op of its own.
+    """
+    return not x.quant and kernel[-1] % 2 == 0 and before[-1] > 0
+
+
 @ERRATA.rewrite(
     nn.avg_pool,
     quantized=True,

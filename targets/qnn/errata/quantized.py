@@ -9,7 +9,7 @@ from fxdsl.dialects.types import U16, Quantization
 from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.rules import Replacement
 from fxdsl.quantization.roles import WEIGHTED
-from fxdsl.targets.qnn.encodings import FIXED_RESULTS, native, shares_encoding, storage_of
+from fxdsl.targets.qnn.encodings import FIXED_RESULTS, is_wide, native, shares_encoding, storage_of
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, floats, normal, rounded, weights
 from fxdsl.targets.qnn.tensors import has_blocks
@@ -25,7 +25,7 @@ def _in_float(op: TensorOp, applies: object) -> Replacement:
 
 
 def _is_wide(op: TensorOp) -> bool:
-    return any(v.quant and v.type.storage.itemsize == 2 for v in (*op.inputs, op.output))
+    return any(map(is_wide, (*op.inputs, op.output)))
 
 
 def _wide(x: Value, scale: float) -> Value:

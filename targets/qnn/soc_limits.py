@@ -1,0 +1,101 @@
+"""Lowering around what some SoCs lack: float16, and products of two 16-bit operands."""
+
+import math
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.errors import Refusal, Unsupported
+from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.types import FLOATS, U8, U16, Quantization
+from fxdsl.lowering.rules import RuleSet
+from fxdsl.quantization.formats import covering
+from fxdsl.quantization.weights import real_array
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.encodings import is_wide
+
+NARROW_FACTORS = RuleSet("narrow-factors")
+"""For V68 and V69."""
+INTEGERS_ONLY = RuleSet("compute-in-integers")
+"""For SoCs without float16."""
+
+_AT_THE_PORTS = {qnn.Quantize, qnn.Dequantize, qnn.Reshape}
+
+
+def _range(grid: Quantization) -> list[float]:
+    return grid.dequantize(np.array([grid.lowest, grid.highest])).tolist()
+
+
+@NARROW_FACTORS.rule(nn.matmul, quantized=True)
+def split_second_factor(a: Value, b: Value, op: TensorOp) -> Value | None:
+    """`a @ b` in 16 bits becomes `a @ high + a @ (b - high)`, where both parts of b have 8 bits.
+
+    Before V73, a MatMul's second operand has at most 8 bits, and the two parts keep all 16.
+    """
+    result = op.output.quant
+    if not (a.quant and result and b.quant and b.quant.per_tensor and is_wide(b)):
+        return None
+    high = quant.quantize(b, quant=(coarse := covering(U8, *_range(b.quant))))
+    lsb = float(coarse.scale)
+    rest = nn.sub(b, high, quant=covering(U16, -lsb, lsb, symmetric=True))
+    low = quant.quantize(rest, quant=covering(U8, -lsb, lsb, symmetric=True))
+    # The product of the low part is small, and has either sign.
+    centred = Quantization.of(U16, result.scale, 1 << 15)
+    products = nn.matmul(a, high, quant=result), nn.matmul(a, low, quant=centred)
+    return nn.add(*products, out=op.output.type)
+
+
+@NARROW_FACTORS.rule(nn.layer_norm, quantized=True)
+def scale_after_layer_norm(
+    x: Value, scale: Value | None, shift: Value | None, op: TensorOp
+) -> Value | None:
+    """`layer_norm(x, gamma, beta)` in 16 bits becomes `layer_norm(x) * gamma + beta`.
+
+    Before V73, a LayerNorm's gamma has at most 8 bits, which hold only a gamma of one exactly.
+    """
+    result, is_fixed = op.output.quant, all(value.constant for value in op.inputs[1:])
+    if not (x.quant and result and is_fixed and (is_wide(x) or is_wide(op.output))):
+        return None
+    if op.attrs["axes"] != (x.rank - 1,) or (scale and scale.type.storage.itemsize == 1):
+        return None
+    ones = quant.quantize(nn.const(np.ones(x.shape[-1], x.dtype)), quant=covering(U8, 0, 1))
+    if scale is None:
+        return rebuild(op, x, ones, shift, out=op.output.type)
+    bound = math.sqrt(x.shape[-1])  # of a normalized element
+    unit = rebuild(op, x, ones, quant=covering(U16, -bound, bound))
+    if shift is None:
+        return nn.mul(unit, scale, out=op.output.type)
+    (low, high), beta = _range(result), real_array(shift)
+    scaled = nn.mul(unit, scale, quant=covering(U16, low - beta.max(), high - beta.min()))
+    return nn.add(scaled, shift, out=op.output.type)
+
+
+@INTEGERS_ONLY.rule(nn.clamp, quantized=True)
+def clamp_by_extremes(x: Value, min: float, max: float, op: TensorOp) -> Value | None:
+    """A 16-bit `clamp(x, low, high)` becomes `minimum(maximum(x, low), high)`.
+
+    HTP may drop a 16-bit ReluMinMax, and there is no float16 to compute it in.
+    """
+    result = op.output.quant
+    if not (x.quant and result and (is_wide(x) or is_wide(op.output))) or (min, max) == (0, np.inf):
+        return None
+    low, high = np.clip([min, max], *_range(result)).tolist()
+    return nn.minimum(nn.maximum(x, low, quant=result), high, out=op.output.type)
+
+
+def require_integers(module: ModuleOp, target: str) -> None:
+    """Refuses the `qnn` ops that would compute in float16."""
+    refusals = [
+        Refusal(op.signature, "this SoC has no float16", op.source)
+        for op in all_ops(module)
+        if op.kind in qnn.PACKAGES and op.kind not in _AT_THE_PORTS
+        if any(value.type.storage in FLOATS for value in (*op.inputs, *op.outputs))
+    ]
+    if refusals:
+        advice = "Change these lines, since HTP has no integer form of them."
+        if not any(value.quant for op in all_ops(module) for value in op.outputs):
+            advice = "Quantize the model, as with quantize='a16w8' and calibration=."
+        raise Unsupported(target, refusals, advice)
