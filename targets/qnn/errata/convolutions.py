@@ -14,6 +14,7 @@ from fxdsl.targets.qnn.encodings import is_wide
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.layers import looks_like_an_image
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, channels_first, conv, weights, window
+from fxdsl.targets.qnn.tensors import has_blocks
 from fxdsl.targets.qnn.windows import is_depthwise
 
 ERRATA = Errata()
@@ -27,7 +28,7 @@ _LONGEST_END = 128
     nn.conv,
     quantized=True,
     on=Reproducer(
-        lambda x: channels_first(conv(x, 3, (3, 1), pad=(1, 0), dilations=(1, 2))), (1, 4, 1, 3)
+        lambda x: channels_first(conv(x, 8, (3, 1), pad=(1, 0), dilations=(1, 2))), (1, 4, 1, 3)
     ),
 )
 def drop_idle_dilation(dilations: Shape, op: TensorOp) -> Value | None:
@@ -89,7 +90,8 @@ def double_only_filter(x: Value, weight: Value, op: TensorOp) -> Value | None:
 
     It computes the channel twice, which costs HTP nothing, and a slice keeps the first.
     """
-    if weight.shape[0] != 1 or x.rank != 4 or not all(v.constant for v in op.inputs[1:]):
+    is_fixed = all(v.constant for v in op.inputs[1:]) and not has_blocks(weight.type)
+    if weight.shape[0] != 1 or x.rank != 4 or not is_fixed:
         return None
     doubled = [nn.broadcast(v, shape=(2, *v.shape[1:])) for v in op.inputs[1:]]
     return part(like(op, x, *doubled), 3, 0, 1)

@@ -19,7 +19,6 @@ from fxdsl.targets.qnn.tensors import dimensions
 
 ERRATA = Errata()
 
-_SHALLOW = 32  # HTP packs the pixels of so few channels together
 _EXACT_BITS = 24  # of a float32
 
 
@@ -77,21 +76,6 @@ def rms_norm_on_rows(x: Value, axes: Shape, op: TensorOp) -> Value | None:
     """
     is_stacked = axes == (x.rank - 1,) and x.size and math.prod(x.shape[:-2]) > 1
     return on_rows(op) if is_stacked else None
-
-
-@ERRATA.rewrite(
-    *(nn.rms_norm, nn.layer_norm),
-    on=Reproducer(
-        lambda x: nn.layer_norm(x, weights(8), weights(8), axes=(3,), eps=1e-5), (1, 16, 4, 8)
-    ),
-)
-def shallow_norm_on_rows(x: Value, axes: Shape, op: TensorOp) -> Value | None:
-    """The float LayerNorm and RmsNorm go wrong on images of up to 32 channels.
-
-    `layer_norm([n, h, w, c])` runs on `[n * h * w, c]`.
-    """
-    is_shallow = axes == (x.rank - 1,) and x.size and x.rank > 2 and x.shape[-1] <= _SHALLOW
-    return on_rows(op) if is_shallow else None
 
 
 @ERRATA.veto(

@@ -12,7 +12,6 @@ from fxdsl.quantization.roles import WEIGHTED
 from fxdsl.targets.qnn.encodings import FIXED_RESULTS, is_wide, native, shares_encoding, storage_of
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, floats, normal, rounded, weights
-from fxdsl.targets.qnn.tensors import has_blocks
 
 ERRATA = Errata()
 
@@ -71,17 +70,6 @@ def elu_in_float(alpha: float, op: TensorOp) -> Replacement:
     `elu(x)` becomes `quantize(elu(dequantize(x)))`.
     """
     return _in_float(op, alpha <= 0)
-
-
-@ERRATA.prepare(
-    *WEIGHTED, on=Reproducer(lambda x: nn.linear(x, weights(1, 128)), (64, 128), quantize="a16w4")
-)
-def single_output_in_float(weight: Value, op: TensorOp) -> Replacement:
-    """A layer with one output is inexact if its weight has a scale per block.
-
-    `linear(x, w)` becomes `quantize(linear(dequantize(x), dequantize(w)))`.
-    """
-    return _in_float(op, weight.shape[0] == 1 and has_blocks(weight.type))
 
 
 @ERRATA.prepare(
