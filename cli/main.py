@@ -1,6 +1,7 @@
 """The arguments of `fxdsl` and its commands."""
 
 import argparse
+import json
 import shlex
 from collections.abc import Sequence
 
@@ -73,6 +74,14 @@ def _compile(parser: Parser) -> None:
     checking("--no-check", action="store_true", help="neither run the result nor repair it")
     add("--choices", metavar="FILE", help="replay these choices, and skip the searches")
     add("--save-choices", metavar="FILE", help="write the precisions and lowerings as .json")
+    add(
+        "--constant",
+        action="append",
+        default=[],
+        type=_constant,
+        metavar="NAME=VALUE",
+        help="add a method to the .pte that gives this JSON value, such as get_max_seq_len=128",
+    )
     add("--summary", action="store_true", help="print op counts, memory and the vendor's figures")
     add_input_options(parser)
     extensions.add_pipeline_options(parser)
@@ -150,6 +159,14 @@ def _option(text: str) -> tuple[str, str]:
     if not name or not value:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not '{text}'")
     return name, value
+
+
+def _constant(text: str) -> tuple[str, object]:
+    name, value = _option(text)
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"the value of {name} must be JSON, not {value}") from None
 
 
 def _size(text: str) -> tuple[str, list[int]]:

@@ -29,7 +29,9 @@ def import_(arguments: Arguments) -> None:
 def compile_(arguments: Arguments) -> None:
     rules, target = load_plugins(arguments), _target(arguments)
     passes = resolve(arguments.passes)
-    check_output(arguments.output, [".pte"] if arguments.fallback else [*target.suffixes, ".mlir"])
+    programs = [".pte", ".bpte", ".h"] * (".pte" in target.suffixes or arguments.fallback)
+    suffixes = programs if arguments.fallback else [*target.suffixes, *programs, ".mlir"]
+    check_output(arguments.output, list(dict.fromkeys(suffixes)))
     if arguments.save_choices:
         check_output(arguments.save_choices, [".json"])
     _check_quantization(arguments)
@@ -54,7 +56,7 @@ def compile_(arguments: Arguments) -> None:
         report = artifact.report()
         for line in describe_proof(report, verbose=arguments.check):
             print(line, file=sys.stderr)
-        artifact.save(arguments.output)
+        artifact.save(arguments.output, dict(arguments.constant))
         if arguments.save_choices:
             artifact.save(arguments.save_choices)
         if arguments.summary:

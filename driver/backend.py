@@ -14,7 +14,7 @@ from fxdsl.dialects.types import F32, FLOATS, I32, I64, Array
 from fxdsl.driver.io_types import model_outputs, stored_inputs
 from fxdsl.lowering.alternatives import apply_choices
 from fxdsl.lowering.disabling import disabled_names, disabling
-from fxdsl.lowering.passes import Pass, run_passes
+from fxdsl.lowering.passes import Pass, run_passes, walk
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.search import Choices
 from fxdsl.proof.calls import Results, named_results
@@ -39,7 +39,7 @@ class Backend:
         """A copy of `module` in the target's dialect."""
         lowered = module.clone()
         choosing = partial(apply_choices, alternatives=self.alternatives, choices=choices)
-        passes = [step for step in self.passes if step.name not in disabled_names.get()]
+        passes = _enabled(self.passes)
         run_passes(lowered, [Pass("apply-choices", choosing), *passes] if choices else passes)
         verify(lowered)
         return lowered
@@ -52,13 +52,20 @@ class Backend:
 
     def extensions(self) -> list[str]:
         """The names of the rules and passes here that are not fxdsl's own."""
-        own = {step.name for step in self.target.lowering_passes()}
+        own = {step.name for step, _ in walk(self.target.lowering_passes())}
         rules = (*self.target.rules.rules, *self.alternatives.rules)
         names = [rule.name for rule in rules if not rule.is_built_in]
-        return [*names, *(step.name for step in self.passes if step.name not in own)]
+        return [*names, *(step.name for step, _ in walk(self.passes) if step.name not in own)]
 
     def without_each_extension(self) -> Iterator[tuple[str, AbstractContextManager[None]]]:
         return ((name, disabling([name])) for name in self.extensions())
+
+
+def _enabled(passes: Sequence[Pass]) -> Sequence[Pass]:
+    if not (names := disabled_names.get()):
+        return passes
+    kept = (step for step in passes if step.name not in names)
+    return [step.with_steps(_enabled(step.steps)) if step.is_sequence else step for step in kept]
 
 
 def load(binary: Binary) -> Runner:

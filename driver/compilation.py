@@ -1,5 +1,6 @@
 """The course of one compile: legalize, tune, lower, prove."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,7 +33,7 @@ from fxdsl.targets.base import Target
 
 _SAMPLE_SLACK, _STRICT_SAMPLE_SLACK = 6.0, 3.0
 """By how many dB one sample may miss a goal that the quantizer met over many."""
-_REQUANTIZATIONS = 2
+_REQUANTIZATIONS = 1
 
 
 @dataclass
@@ -109,8 +110,7 @@ class Compilation:
         quantizer = Quantizer(
             self.scheme, self.calibration, self.target, self.precision, examples, *goal
         )
-        quantizer.margin = margin
-        return quantizer
+        return replace(quantizer, margin=margin)
 
     def _typical_samples(self) -> Samples:
         """What the target fits its number ranges to. The first sample is the one that must work."""
@@ -122,7 +122,7 @@ class Compilation:
 
     def _standard(self, module: ModuleOp, quantizer: Quantizer | None) -> Standard:
         standard = Standard.of(module, self.target.precision, self.min_snr)
-        if (goal := getattr(quantizer, "goal", None)) is None:
+        if quantizer is None or not math.isfinite(goal := quantizer.goal):
             return standard
         slack = _SAMPLE_SLACK if self.min_snr is None else _STRICT_SAMPLE_SLACK
         return replace(standard, min_snr=goal - slack, is_quantized=True)

@@ -89,6 +89,7 @@ def compile(
         accuracy = {"quantize": quantize, "min_snr": min_snr, "metric": metric, "check": check}
         pipeline = {"rules": rules, "passes": passes, "before": before, "after": after}
         search = {"disable": disable, "alternatives": alternatives, "choices": choices}
+        accuracy["samples"] = samples
         whole = partial(compile, target=device, **accuracy, **pipeline, **search)
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
     placed = as_mapping("before", before), as_mapping("after", after)

@@ -6,7 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.errors import Unsupported
+from fxdsl.dialects.errors import CompileError, Unsupported, first_line
 from fxdsl.dialects.function import function_named
 from fxdsl.driver.backend import Backend, load, run_method
 from fxdsl.driver.original import Original
@@ -28,6 +28,8 @@ SELF_REPAIR = "self-repair"
 declare_switch(SELF_REPAIR)
 
 _MOST_REPAIRS = 32
+_MOST_IMPROVEMENTS = 3
+"""How many repairs are made in a binary that passes already."""
 
 
 @dataclass
@@ -60,26 +62,38 @@ class Prover:
     def build(self, choices: Choices, binary: Binary | None = None) -> Build:
         """`binary` is that of `choices`, if it exists already."""
         repairer = Repairer(self.module, self.backend, self.standard, choices)
-        lowered = self.backend.lower(self.module, choices)
-        for remaining in reversed(range(_MOST_REPAIRS)):
+        lowered, passing = self.backend.lower(self.module, choices), None
+        rounds = 0 if SELF_REPAIR in disabled_names.get() else _MOST_REPAIRS
+        while True:
             try:
                 binary = binary or self.backend.target.emit(lowered)
-                build = Build(lowered, binary, repairer.choices)
                 with observing(alone=True):
-                    self._prove(build)
-            except (VendorError, Unsupported) as fault:
-                if not remaining or SELF_REPAIR in disabled_names.get():
-                    raise
-                samples = {n: [c.inputs for c in o.trial[0]] for n, o in self.originals.items()}
-                with observing(alone=True), progress(f"repairing a fault of {self.backend.name}"):
-                    repairer.repair(fault, samples)
-                    lowered, binary = self.backend.lower(self.module, repairer.choices), None
-            else:
+                    fault = self._prove(build := Build(lowered, binary, repairer.choices))
                 build.proof["repairs"] = list(repairer.repairs.values())
-                return build
-        raise AssertionError("unreachable")
+                passing, rounds = build, min(rounds, _MOST_IMPROVEMENTS)
+            except (VendorError, Unsupported) as error:
+                fault = error
+            try:
+                if fault is None:
+                    return build
+                if (rounds := rounds - 1) < 0:
+                    raise fault
+                lowered, binary = self._repaired(repairer, fault, is_fatal=passing is None), None
+            except CompileError as error:
+                if passing is None:
+                    raise
+                passing.proof["unproven"].append(f"inexact, but good enough: {first_line(error)}")
+                return passing
 
-    def _prove(self, build: Build) -> None:
+    def _repaired(self, repairer: Repairer, fault: CompileError, is_fatal: bool) -> ModuleOp:
+        samples = {name: [c.inputs for c in o.trial[0]] for name, o in self.originals.items()}
+        with observing(alone=True), progress(f"repairing a fault on {self.backend.name}"):
+            repairer.repair(fault, samples, is_fatal)
+            return self.backend.lower(self.module, repairer.choices)
+
+    def _prove(self, build: Build) -> VendorError | None:
+        """Fills in the proof, or raises. It gives a fault that is too slight to fail the judge."""
+        suspicion = None
         methods, unproven, runner = build.proof["methods"], build.proof["unproven"], None
         for name, original in self.originals.items() if self.runs else ():
             if not (calls := original.trial[0]):
@@ -111,3 +125,5 @@ class Prover:
             if hidden := len(original.trial[1][-1].keys() - results[-1].keys()):
                 unproven.append(f"{name}: {hidden} buffer(s), but for what a second call reads")
             unproven += [f"{name}: {note}" for note in examination.notes]
+            suspicion = suspicion or examination.suspicion
+        return suspicion

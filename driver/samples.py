@@ -22,7 +22,7 @@ _NO_DATA = (
 )
 
 
-class _Spool(Sequence[Sample]):
+class Spool(Sequence[Sample]):
     """Samples in a temporary file, so that memory does not grow with their number."""
 
     def __init__(self, source: Iterable[Sample]) -> None:
@@ -70,7 +70,7 @@ def flat_samples(data: Any, conventions: Mapping[str, Convention], what: str = "
         if isinstance(inputs, Iterable):
             places = (f"{what} {number} of '{method}'" for number in count(1))
             flat = map(partial(_checked, conventions[method]), inputs, places)
-            found[method] = list(flat) if isinstance(inputs, list | tuple) else _Spool(flat)
+            found[method] = list(flat) if isinstance(inputs, list | tuple) else Spool(flat)
             if not found[method]:
                 raise CompileError(f"the data for '{method}' is empty: give at least one {what}")
     return found

@@ -10,6 +10,10 @@ class VendorError(CompileError):
 class WrongNumbers(VendorError):
     """The binary does not compute its IR, by more than rounding can explain."""
 
+    def __init__(self, message: str, sqnr: float) -> None:
+        super().__init__(message)
+        self.sqnr = sqnr
+
 
 class NotRunnable(CompileError):
     """No tool on this machine can run the binary, so it stays unproven."""

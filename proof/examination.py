@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F64, FLOATS, Array
+from fxdsl.lowering.extraction import count_ops
 from fxdsl.proof import decisions
 from fxdsl.proof.calls import Call, Results
 from fxdsl.proof.errors import Imprecise, WrongNumbers
@@ -19,6 +20,7 @@ from fxdsl.proof.simulation import Simulation
 from fxdsl.proof.standards import Standard
 from fxdsl.proof.ties import Rankings
 
+_FEW_OPS = 40
 _MOST_TIPPED = 0.1
 """If a larger share of an output crosses a threshold, those were no near ties."""
 
@@ -35,6 +37,8 @@ class Examination:
     standard: Standard
     notes: list[str] = field(default_factory=list)
     """What the latest `examine` could not show."""
+    suspicion: WrongNumbers | None = None
+    """A fault of the vendor's that it saw, but that leaves the results good enough."""
 
     def __post_init__(self) -> None:
         self.function = function_named(self.module, self.method)
@@ -43,16 +47,24 @@ class Examination:
 
     def examine(self, actual: Sequence[Results]) -> list[list[Figures]]:
         """The figures of each call's results, or else `WrongNumbers` or `Imprecise`."""
-        self.notes = []
+        self.notes, self.suspicion = [], None
         found = [list(self._figures(index, results)) for index, results in enumerate(actual)]
         for index, figures in enumerate(found):
-            doubtful = [f for f in figures if f.flaw or f.sqnr < self.standard.trusted_snr]
-            if suspects := {f.name: actual[index][f.name] for f in doubtful}:
-                self._check_vendor(index, suspects)
+            for each in (f for f in figures if f.flaw or f.sqnr < self._trusted_snr):
+                fault = self._vendor_fault(index, each.name, actual[index][each.name])
+                if fault and not each.passes:
+                    raise fault
+                self.suspicion = self.suspicion or fault
         for index, figures in enumerate(found):
             for each in (f for f in figures if not f.passes):
                 self._check_rounding(index, each, actual[index][each.name])
         return found
+
+    @cached_property
+    def _trusted_snr(self) -> float:
+        """In a deep float model, the vendor's approximations add up to more than rounding."""
+        is_deep = count_ops(self.module) > _FEW_OPS and not self.standard.is_quantized
+        return self.standard.min_snr if is_deep else self.standard.trusted_snr
 
     def _figures(self, index: int, actual: Results) -> Iterator[Figures]:
         for name, want in self.expected[index].items():
@@ -62,15 +74,12 @@ class Examination:
                 got = np.where(np.isfinite(want), got, want)  # such as 0 / 0 on an input of zeros
             yield from judge([([want], [got])], self.standard.min_snr, [name]).outputs
 
-    def _check_vendor(self, index: int, suspects: Results) -> None:
-        expected, simulation = self.expected[index], self.simulation
-        untied = {
-            name: got
-            for name, got in suspects.items()
-            if not self._only_ties_differ(index, name, got)
-        }
-        if wrong := simulation.mismatch(index, untied, self.standard.trusted_snr, expected):
-            raise WrongNumbers(f"on the {self.calls[index].origin}, {wrong}")
+    def _vendor_fault(self, index: int, name: str, actual: Array) -> WrongNumbers | None:
+        if self._only_ties_differ(index, name, actual):
+            return None
+        expected = self.expected[index]
+        wrong = self.simulation.mismatch(index, {name: actual}, self._trusted_snr, expected)
+        return wrong and WrongNumbers(f"on the {self.calls[index].origin}, {wrong}", wrong.sqnr)
 
     def _check_rounding(self, index: int, figures: Figures, actual: Array) -> None:
         call, name = self.calls[index], figures.name

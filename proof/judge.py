@@ -40,6 +40,17 @@ def sqnr(signal: float, noise: float) -> float:
     return 10 * math.log10(signal / noise) if 0 < signal / noise < math.inf else -math.inf
 
 
+def error_power(expected: Array, actual: Array, where: Any = ...) -> float:
+    """The sum of squared errors where a number is expected; of integers, how many differ."""
+    expected, actual = expected[where], actual[where]
+    if expected.dtype not in FLOATS:
+        return float(np.count_nonzero(expected != actual))
+    with np.errstate(all="ignore"):
+        expected = expected.astype(F64)
+        errors = np.square(actual.astype(F64) - expected)
+        return float(np.where(np.isnan(errors), np.inf, errors).sum(where=np.isfinite(expected)))
+
+
 @dataclass(frozen=True)
 class Flaw:
     """A part of an output that is wrong, whatever the whole's SQNR is."""

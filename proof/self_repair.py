@@ -1,5 +1,6 @@
 """Finding the ops that a vendor's tool gets wrong, and another lowering for just those."""
 
+import math
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ _MOST_REGIONS = 120
 """How many parts of a model are compiled to find the guilty ops of one fault."""
 _MOST_GUILTY = 12
 """A fault that takes more ops than this has not been found."""
+_BLAMELESS_MARGIN = 20.0
 
 Ops = tuple[TensorOp, ...]
 
@@ -75,9 +77,13 @@ class Repairer:
     repairs: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What has been done, by site."""
     _tried: set[Move] = field(default_factory=set)
+    _min_snr: float = 0.0
 
-    def repair(self, fault: CompileError, samples: Samples) -> None:
-        """Avoids one cause of `fault`, which the module has on `samples`, or else refuses."""
+    def repair(self, fault: CompileError, samples: Samples, is_fatal: bool = True) -> None:
+        """Avoids one cause of `fault`, which the module has on `samples`, or else raises."""
+        # An op that is far more accurate than the whole is not to blame, even if it is not exact.
+        standard, severity = self.standard, getattr(fault, "sqnr", math.inf) + _BLAMELESS_MARGIN
+        self._min_snr = min(max(severity, standard.min_snr), standard.trusted_snr)
         regions = (self._guilty(fault, m.name, samples[m.name]) for m in methods(self.module))
         if (region := next(filter(None, regions), None)) is None:
             if isinstance(fault, Unsupported):
@@ -85,11 +91,14 @@ class Repairer:
             cause = "No part of the model fails by itself, so it cannot be repaired."
             raise VendorError(f"{fault.message}\n{cause}", fault.location)
         failure = self._failure(region, self.choices) or fault
-        self._blame_extensions(region, failure)
+        if name := self._guilty_extension(region):  # which is named, and never repaired around
+            op = region.ops[-1]
+            cause = f"{name} is wrong for {op.signature}, which is right without it"
+            raise CompileError(f"{cause}: {failure.message}", op.source)
         search = Search(lambda choices: Outcome(bool(self._failure(region, choices))), self.choices)
         moves = [move for move in self._moves(region.ops) if move not in self._tried]
         if (move := search.take_first_passing(moves)) is None:
-            raise self._refusal(region, failure)
+            raise self._refusal(region, failure) if is_fatal else failure
         self._tried |= {move, Move(move.site, self.choices.get(move.site))}
         self.choices = search.choices
         op = next(op for op in region.ops if site_of(op) == move.site)
@@ -145,17 +154,15 @@ class Repairer:
             return None
         except CompileError as error:
             return error
-        wrong = region.simulation.mismatch(0, results, self.standard.trusted_snr)
-        return wrong and WrongNumbers(f"wrong numbers in {wrong}")
+        wrong = region.simulation.mismatch(0, results, self._min_snr)
+        return wrong and WrongNumbers(f"wrong numbers in {wrong}", wrong.sqnr)
 
-    def _blame_extensions(self, region: _Region, failure: CompileError) -> None:
-        """A wrong rule of the user's is named, never repaired around."""
+    def _guilty_extension(self, region: _Region) -> str | None:
         for name, switched_off in self.toolchain.without_each_extension():
             with switched_off:
                 if self._failure(region, self.choices) is None:
-                    op = region.ops[-1]
-                    cause = f"{name} is wrong for {op.signature}, which is right without it"
-                    raise CompileError(f"{cause}: {failure.message}", op.source)
+                    return name
+        return None
 
     def _refusal(self, region: _Region, failure: CompileError) -> CompileError:
         if isinstance(failure, Unsupported):

@@ -12,30 +12,19 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F64, FLOATS, Array, DType, finite_range
+from fxdsl.dialects.types import FLOATS, Array, DType, finite_range
 from fxdsl.frontend.kernels import TorchInterpreter
 from fxdsl.frontend.tensors import to_numpy
 from fxdsl.proof.calls import Results, named_results
 from fxdsl.proof.decisions import decided_values, is_mask
 from fxdsl.proof.inputs import Sample
-from fxdsl.proof.judge import Figures, judge
+from fxdsl.proof.judge import Figures, error_power, judge
 from fxdsl.proof.rounding import Noisy, numbers
 
 _EXCESS = 4
 """An error of more than this many times the power of the simulated noise is no rounding."""
 _MOST_RUNS, _ELEMENTS_PER_RUN = 16, 1 << 22
 """A small model is run many times, since one run's noise says little about few elements."""
-
-
-def error_power(expected: Array, actual: Array, where: object = ...) -> float:
-    """The sum of squared errors where a number is expected; of integers, how many differ."""
-    expected, actual = expected[where], actual[where]  # pyright: ignore
-    if expected.dtype not in FLOATS:
-        return float(np.count_nonzero(expected != actual))
-    with np.errstate(all="ignore"):
-        expected = expected.astype(F64)
-        errors = np.square(actual.astype(F64) - expected)
-        return float(np.where(np.isnan(errors), np.inf, errors).sum(where=np.isfinite(expected)))
 
 
 class Simulation:

@@ -70,6 +70,8 @@ class Target(ABC):
 
     integers: ClassVar[IntegerFormats] = IntegerFormats()
     """The forms that the quantizer gives its tensors."""
+    dialect: ClassVar[str] = ""
+    """The dialect that it lowers to."""
     suffixes: ClassVar[tuple[str, ...]]
     """The kinds of file that its binaries can be saved as, the usual one first."""
     backend: ClassVar[str] = ""
@@ -83,6 +85,10 @@ class Target(ABC):
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         return replace(self, options=self.options.updated(options))
+
+    def in_one_delegate(self) -> Self:
+        """The target for a part of a model, whose binary must have a single `delegate`."""
+        return self
 
     def alternatives(self) -> RuleSet:
         """Other lowerings, which are faster for some shapes. `estimate` decides where."""
@@ -112,6 +118,10 @@ class Target(ABC):
         """Passes on float `nn` that pay off only where the model will be quantized."""
         return ()
 
+    def after_legalization(self) -> Sequence[Pass]:
+        """Passes on legal `nn` that change shapes, and so come before alternatives are chosen."""
+        return ()
+
     @abstractmethod
     def lowering_passes(self) -> Sequence[Pass]:
         """From decomposed, channels-last `nn` to the target's dialect."""
@@ -119,6 +129,10 @@ class Target(ABC):
     @abstractmethod
     def emit(self, module: ModuleOp) -> Binary:
         """Writes out a lowered module, which is left as it is."""
+
+    def load(self, data: bytes, suffix: str) -> Runner | None:
+        """A runner for a saved file, if a tool on this machine runs that kind."""
+        return None
 
     def load_program(self, pte: bytes) -> Runner | None:
         """A runner for a `.pte` with its delegates, if ExecuTorch's own runtime has the backend."""

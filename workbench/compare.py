@@ -1,7 +1,7 @@
 """`fxdsl compare`: the error of each layer on a target, against the interpreter in float32."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ from fxdsl.lowering.observers import active_observers, observing
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.proof.decisions import is_mask
 from fxdsl.proof.inputs import given_or_seeded
-from fxdsl.proof.judge import MIN_QUANTIZED_SNR, Figures, judge
+from fxdsl.proof.judge import MIN_QUANTIZED_SNR, Figures, error_power, judge, sqnr
 from fxdsl.proof.rounding import Unrounded, numbers, results_of
 from fxdsl.proof.standards import Standard
 from fxdsl.targets.base import Target
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _LAYER_MARGIN, _QUANTIZED_LAYER_MARGIN = 10, 5
 """How many dB more one layer needs than an output, in which the errors of all layers add up."""
+_NO_GOAL = -200.0
 _BAR_WIDTH = 24
 
 
@@ -48,6 +49,8 @@ class Layer:
     diverges: bool
     flaw: str = ""
     """What is wrong besides the SQNR, such as a dead channel."""
+    effect: float = math.inf
+    """The SQNR that the model's outputs would have if this layer's own error were the only one."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class Comparison:
 
     @property
     def noisiest(self) -> Layer | None:
-        """The layer that adds the most error: the one to keep wider."""
-        return min(self.layers, key=lambda layer: layer.own, default=None)
+        """The layer that costs the outputs most: the one to keep wider."""
+        return min(self.layers, key=lambda layer: (layer.effect, layer.own), default=None)
 
     @property
     def verdict(self) -> str:
@@ -74,11 +77,11 @@ class Comparison:
         return verdict + (f"; the noisiest: {_introduce(self.noisiest)}" if self.noisiest else "")
 
     def share(self, layer: Layer) -> float:
-        """A layer's own error as a share of the largest, which is the length of its bar."""
-        worst = self.noisiest.own if self.noisiest else math.inf
-        if layer.own == math.inf or layer.own <= worst:
-            return float(layer.own != math.inf)
-        return 10 ** ((worst - layer.own) / 20)
+        """A layer's effect as a share of the largest, which is the length of its bar."""
+        worst = self.noisiest.effect if self.noisiest else math.inf
+        if layer.effect == math.inf or layer.effect <= worst:
+            return float(layer.effect != math.inf)
+        return 10 ** ((worst - layer.effect) / 20)
 
     def __str__(self) -> str:
         return "\n".join([*self._lines(), self.verdict])
@@ -86,10 +89,11 @@ class Comparison:
     def _lines(self) -> Iterator[str]:
         rows = (*self.layers, *self.outputs)
         names, ops = (max(len(getattr(row, f)) for row in rows) for f in ("name", "op"))
-        yield f"{'layer':{names}}  {'op':{ops}}  total dB    own dB  own error"
+        yield f"{'layer':{names}}  {'op':{ops}}  total dB    own dB  effect dB"
         for row in rows:
             is_layer = row not in self.outputs
-            own = f"{row.own:8.1f}  {'#' * round(_BAR_WIDTH * self.share(row))}" * is_layer
+            bar = "#" * round(_BAR_WIDTH * self.share(row))
+            own = f"{row.own:8.1f}  {row.effect:9.1f}  {bar}" * is_layer
             mark = " <- diverges" * row.diverges
             yield f"{row.name:{names}}  {row.op:{ops}}  {row.total:8.1f}  {own}{mark}".rstrip()
 
@@ -130,20 +134,24 @@ def compare(
         artifact, refusal = build(module, check="always", samples=[arrays], min_snr=min_snr), None
     except CompileError as error:
         with observing(alone=True):
-            artifact, refusal = build(module, check=False, **_any_accuracy(options)), error
+            artifact, refusal = _unproven(build, module), error
     exact = results_of(Unrounded(module), arrays, None)
     outputs = _outputs(function_named(module), exact, artifact, arrays, refusal is not None)
     with observing(alone=True):
         tapped = module.clone()
         run_pipeline(tapped, [RuleSet.of(CANONICAL.name, *options.get("rules", ()), CANONICAL)])
+        gains = _noise_gains(tapped, arrays)
         expected = _expose_layers(tapped, arrays)
-        layered = build(tapped, check=False, choices=artifact.choices, **_any_accuracy(options))
+        layered = _unproven(build, tapped, choices=artifact.choices)
     function = function_named(tapped)
     actual = dict(zip(function.outputs, _numbers(layered, function, arrays)))
     follower = _Follower(tapped, {value: actual[value] for value in expected}, least)
     follower.run(arrays)
     layers = [
-        _layer("", value, _figures(array, actual[value], least), follower.own[value])
+        replace(
+            _layer("", value, _figures(array, actual[value], least), follower.own[value]),
+            effect=sqnr(1, gains.get(value, 0) * follower.noise[value]),
+        )
         for value, array in expected.items()
     ]
     comparison = Comparison(device.name, least, layers, outputs)
@@ -152,9 +160,19 @@ def compare(
     return comparison
 
 
-def _any_accuracy(options: Mapping[str, Any]) -> dict[str, Any]:
-    """A quantizer that refuses would leave nothing to look at."""
-    return {"min_snr": -math.inf} if options.get("quantize") else {}
+def _noise_gains(module: ModuleOp, inputs: Sequence[Array]) -> Mapping[Value, float]:
+    """The quantizer ranks tensors by these too."""
+    from fxdsl.quantization.execution import noise_gains  # it imports torch
+
+    return noise_gains(module, {function_named(module).name: [inputs]})
+
+
+def _unproven(build: Callable[..., "Artifact"], module: ModuleOp, **options: Any) -> "Artifact":
+    """A quantizer that refuses would leave nothing to look at, so then it gets no goal."""
+    try:
+        return build(module, check=False, **options)
+    except CompileError:
+        return build(module, check=False, min_snr=_NO_GOAL, **options)
 
 
 def _figures(expected: Array, actual: Array, min_snr: float) -> Figures:
@@ -269,10 +287,12 @@ class _Follower(Unrounded):
         super().__init__(module)
         self.actual, self.least = actual, least
         self.own: dict[Value, Figures] = {}
+        self.noise: dict[Value, float] = {}
 
     def unrounded(self, op: TensorOp, operands: Sequence[Array]) -> Array:
         result = super().unrounded(op, operands)
         if op.output not in self.actual:
             return result
         self.own[op.output] = _figures(result, self.actual[op.output], self.least)
+        self.noise[op.output] = error_power(result, self.actual[op.output])
         return self.actual[op.output]

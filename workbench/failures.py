@@ -15,6 +15,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.text.storage import save_module
 from fxdsl.dialects.types import Array
+from fxdsl.driver.execution import run_module
 from fxdsl.driver.pipeline import Pipeline, resolve, run_pipeline
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.observers import observing
@@ -57,7 +58,7 @@ def pipeline_fails(pipeline: Pipeline) -> Check:
 
     def run(module: ModuleOp, inputs: Sequence[Array]) -> Failure | None:
         try:
-            with observing(NumericVerifier(inputs)):
+            with observing(NumericVerifier(inputs, run=run_module)):
                 run_pipeline(module.clone(), passes)
         except Exception as error:  # a crash is a failure like any other
             return failure_of(error)

@@ -14,11 +14,11 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import Refusal, Unsupported
-from fxdsl.dialects.function import Function, functions
+from fxdsl.dialects.function import Function, functions, methods
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F64, I32, I64, TensorType, finite_range, tensor
+from fxdsl.dialects.types import F32, F64, I32, I64, TensorType, finite_range, tensor
 from fxdsl.lowering.decompose.intervals import MODEST, intervals
-from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.engine import apply_rules, erase_dead
 from fxdsl.lowering.passes import define_pass
 from fxdsl.lowering.rules import RuleSet, any_op, require, rule
 from fxdsl.lowering.signatures import retype_input
@@ -37,6 +37,8 @@ _TIDY = RuleSet.of("tidy", merge_casts, FOLDING)
 @define_pass("narrow-integers")
 def NARROW_INTEGERS(module: ModuleOp) -> None:
     """Computes int64 in int32, behind casts at each method's boundary, and refuses float64."""
+    for function in methods(module):
+        _narrow_float64_outputs(function)
     wide = [f for f in functions(module) if any(v.dtype.itemsize == 8 for v in _values(f))]
     if not wide:
         return
@@ -58,6 +60,23 @@ def NARROW_SIGNATURES(module: ModuleOp) -> None:
         _narrow_signature(function)
     if wide:
         apply_rules(module, _TIDY, merge=False)
+
+
+def _narrow_float64_outputs(function: Function) -> None:
+    """A result that is only converted to float64 leaves in its own type; `run` converts it."""
+
+    def narrowed(value: Value) -> Value:
+        if value.dtype == F64 and value.kind is nn.cast:
+            return value.inputs[0]
+        if value.dtype == F64 and value.constant and (value.array.astype(F32) == value.array).all():
+            return nn.cast(value, dtype=F32)
+        return value
+
+    if wide := [value for value in function.outputs if value.dtype == F64 and value.kind]:
+        with Builder(function.terminator):
+            outputs = [narrowed(value) for value in function.outputs]
+        function.set_outputs(outputs)
+        erase_dead(value.producer for value in wide)
 
 
 def _values(function: Function) -> Iterator[Value]:

@@ -72,7 +72,7 @@ def test_a_fault_is_repaired_in_just_the_guilty_op_and_the_repair_replays(tmp_pa
             else None
         )
 
-    layers = [torch.nn.Linear(8, 32), torch.nn.Tanh(), torch.nn.Linear(32, 8), torch.nn.Tanh()]
+    layers = [torch.nn.Linear(8, 32), torch.nn.Tanh(), torch.nn.Linear(32, 8), torch.nn.ReLU()]
     model, x = torch.nn.Sequential(*layers), torch.randn(16, 8)
     options = {"target": planted.target_with("qnn", lose_a_row)}
     assert snr(model(x), fxdsl.compile(model, (x,), check=False, **options).run(x)) < 20
