@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import unknown_name
-from fxdsl.dialects.function import methods
 from fxdsl.dialects.ir import KINDS
+from fxdsl.driver import quantize_passes
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.canonicalize import CANONICAL, PARTS
 from fxdsl.lowering.conversion import decompose_for, refusal_reason
@@ -21,7 +21,6 @@ from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.simplify.layout import LAYOUT
 from fxdsl.proof.inputs import Samples
-from fxdsl.quantization.calibration import Quantizer
 from fxdsl.quantization.passes import FUSE_QUANTIZATION
 from fxdsl.targets.base import Target
 
@@ -62,23 +61,6 @@ def INLINE_CONTROL_FLOW(module: ModuleOp, target: str | Target = "") -> None:
     """Turns branches into selects and unrolls loops: those that `target` lacks, or else all."""
     rules = find_target(target).rules if target else RuleSet("none")
     inline_control_flow(module, lambda op: refusal_reason(rules, op) is not None)
-
-
-@define_pass("quantize")
-def QUANTIZE(
-    module: ModuleOp, calibration: str, scheme: str = "int8", target: str = "", precision: str = ""
-) -> None:
-    """Quantizes with ranges from an .npz file. `precision` lists PATTERN=SCHEME, with commas."""
-    from fxdsl.driver.calling_convention import Convention  # these two import torch
-    from fxdsl.driver.samples import calibration_samples
-
-    conventions = {function.name: Convention.of(function, None) for function in methods(module)}
-    items = (item.partition("=") for item in precision.split(",") if item)
-    pinned = {pattern: name for pattern, _, name in items}
-    device = find_target(target) if target else None
-    samples = calibration_samples(calibration, conventions)
-    for step in Quantizer(scheme, samples, device, pinned).passes():
-        step(module)
 
 
 class Stages(NamedTuple):
@@ -131,7 +113,7 @@ def core_passes() -> list[Pass]:
         dce,
         decompose,
         INLINE_CONTROL_FLOW,
-        QUANTIZE,
+        *quantize_passes.PASSES,
         FUSE_QUANTIZATION,
         NARROW_INTEGERS,
         lower_for,

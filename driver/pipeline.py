@@ -32,7 +32,8 @@ def resolve(pipeline: Pipeline | None) -> list[Pass]:
 
 def run_pipeline(module: ModuleOp, pipeline: Pipeline) -> None:
     """Runs passes on `module` in place: `"canonicalize,cse"`, or a list of passes and rules."""
-    run_passes(module, resolve(pipeline))
+    [passes] = Customization().apply(resolve(pipeline))
+    run_passes(module, passes)
     verify(module)
 
 

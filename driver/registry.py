@@ -24,6 +24,7 @@ def target_modules() -> Iterator[ModuleType]:
 
 
 def find_target(name: str | Target) -> Target:
+    """The target that `target=` means by `name`, built in or loaded."""
     if isinstance(name, Target):
         return name
     plugins.load_installed()

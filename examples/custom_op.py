@@ -2,7 +2,7 @@
 
 python examples/custom_op.py  # writes snake.pt2
 fxdsl compile snake.pt2 --load examples/custom_op.py -t tosa -o plain.tosa --check
-fxdsl compile snake.pt2 --load examples/custom_op.py -t my-tosa -o custom.tosa
+fxdsl compile snake.pt2 --load examples/custom_op.py -t my-tosa -o custom.tosa --no-check
 """
 
 from dataclasses import replace
@@ -31,7 +31,7 @@ def torch_snake(x: torch.Tensor, alpha: float) -> torch.Tensor:
 torch_snake.register_fake(lambda x, alpha: torch.empty_like(x))
 
 
-# The nn op. Its NumPy meaning serves the interpreter, constant folding and calibration.
+# The nn op. Its reference implementation serves the interpreter, constant folding and calibration.
 @define_op("nn.snake", broadcasting(FLOATS), elementwise=True)
 def snake(x, *, alpha: float):
     """x + sin(alpha * x)^2 / alpha"""

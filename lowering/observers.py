@@ -18,11 +18,15 @@ class Firing(NamedTuple):
     """
 
     rule: str
+    """Its name."""
     roots: Sequence[TensorOp]
+    """The ops that are replaced."""
     substitutes: Mapping[Value, Value]
     """What takes the place of each result of the roots."""
     built: Sequence[TensorOp]
+    """All that the rule built. What nothing uses is removed afterwards."""
     is_built_in: bool = False
+    """Whether the rule is fxdsl's own."""
 
 
 class Observer:
@@ -34,9 +38,11 @@ class Observer:
     def planned(self, passes: Sequence[Any]) -> None:
         """These are the `Pass`es of a whole pipeline that is about to run."""
 
-    def before_pass(self, name: str, module: ModuleOp) -> None: ...
+    def before_pass(self, name: str, module: ModuleOp) -> None:
+        """A pass starts. If it is made of others, those start and end within it."""
 
-    def after_pass(self, name: str, module: ModuleOp) -> None: ...
+    def after_pass(self, name: str, module: ModuleOp) -> None:
+        """A pass has ended without an error."""
 
     def firing(self, firing: Firing) -> None:
         """A rule is about to take effect. By default, this calls `rewriting` for each root."""

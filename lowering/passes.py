@@ -46,6 +46,7 @@ class Pass:
 
     @classmethod
     def of_rules(cls, rules: RuleSet) -> Self:
+        """A pass that applies `rules` until none fires, and has their name."""
         return cls(rules.name, lambda module: apply_rules(module, rules), rules.doc, rules=rules)
 
     @property
@@ -61,6 +62,7 @@ class Pass:
         return replace(self, function=lambda module, **_: steps, is_sequence=True)
 
     def with_options(self, **options: Any) -> Self:
+        """The same pass with these options set."""
         return replace(self, options={**self.options, **options})
 
     def __str__(self) -> str:
@@ -76,6 +78,7 @@ class Pass:
 
 
 def define_pass(name: str, rules: RuleSet | None = None) -> Callable[[Callable[..., None]], Pass]:
+    """Makes a pass of a function that changes its first argument, a module, in place."""
     return lambda function: Pass(name, function, inspect.getdoc(function) or "", rules=rules)
 
 

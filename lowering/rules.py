@@ -170,7 +170,7 @@ def rule(
 
 @dataclass(eq=False)
 class RuleSet:
-    """Rules that are tried in order, with plain xDSL patterns after them. Sets add up."""
+    """Rules that are tried in order, with plain xDSL patterns after them."""
 
     name: str
     doc: str = ""
@@ -179,6 +179,7 @@ class RuleSet:
 
     @classmethod
     def of(cls, name: str, *members: "Rule | RuleSet | RewritePattern", doc: str = "") -> "RuleSet":
+        """A set of these rules, xDSL patterns and the members of these sets, in this order."""
         result = cls(name, doc)
         for member in members:
             if isinstance(member, RuleSet):

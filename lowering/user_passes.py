@@ -10,12 +10,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
+from fxdsl.dialects import nn
+from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.text.parser import make_context
-from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.engine import apply_rules, erase_dead
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import Rule, RuleSet
 
@@ -47,8 +49,11 @@ def with_rules(step: Pass, added: Sequence[Rules]) -> Pass:
     rules = RuleSet.of(step.name, *added, step.rules, doc=step.doc)
 
     def apply(module: ModuleOp) -> None:
-        _check_dialects(module, added, step.name)
+        present = dialects_of({op.kind for op in all_ops(module)})
+        _check_dialects(present, added, step.name)
         apply_rules(module, rules)
+        if len(present) == 1 and "nn" not in present:
+            _lower_constants(module, min(present))
 
     return Pass(step.name, apply, step.doc, rules=rules)
 
@@ -62,8 +67,17 @@ def dialects_of(kinds: Iterable[OpKind]) -> set[str]:
     return {kind.dialect if kind.dialect in stages else "nn" for kind in kinds}
 
 
-def _check_dialects(module: ModuleOp, added: Sequence[Rules], place: str) -> None:
-    present = dialects_of({op.kind for op in all_ops(module)})
+def _lower_constants(module: ModuleOp, dialect: str) -> None:
+    """An array that a late rule gives as an operand is built as an `nn.constant`, like any."""
+    constant = next(k for k in KINDS.values() if k.is_constant and k.dialect == dialect)
+    for op in all_ops(module):
+        if op.kind is nn.constant:
+            with Builder(op):
+                op.output.replace_all_uses_with(constant(**op.attrs, out=op.output.type))
+            erase_dead([op])
+
+
+def _check_dialects(present: set[str], added: Sequence[Rules], place: str) -> None:
     for item in added:
         rules = RuleSet.of("", item)
         wanted = dialects_of(kind for rule in rules.rules for kind in rule.kinds)

@@ -7,13 +7,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.evaluation import real_values
-from fxdsl.dialects.function import all_ops, functions, methods
+from fxdsl.dialects.function import methods
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Array
 from fxdsl.lowering.extraction import can_interpret, extract, is_interpretable
-from fxdsl.lowering.observers import Observer, pass_name
+from fxdsl.lowering.observers import Firing, Observer, pass_name
 from fxdsl.proof.inputs import given_or_seeded
+from fxdsl.proof.lowered import Executor, LoweredChecker, structure_of
 from fxdsl.proof.rounding import Mismatch, Reference, are_close, decibels, results_of
 
 _LOSSY_PASSES = frozenset({"quantize"})
@@ -23,7 +24,7 @@ _LARGEST_MATCH = 64
 class NumericMismatch(CompileError):
     """A pass changed the numbers. `rule` is the rule that did it, if one did."""
 
-    def __init__(self, step: str, rule: str, what: str, mismatch: Mismatch, at: Location) -> None:
+    def __init__(self, step: str, rule: str, what: str, mismatch: object, at: Location) -> None:
         culprit = f"rule {rule} in pass {step}" if rule else f"pass {step}"
         super().__init__(f"{culprit} changed {what}: {mismatch}", at)
         self.step, self.rule, self.mismatch = step, rule, mismatch
@@ -42,10 +43,14 @@ class _Snapshot:
 class NumericVerifier(Observer):
     """Raises `NumericMismatch`. `inputs` are those of the first method; others are seeded.
 
-    A target's own ops cannot be interpreted, so what turns into them is not checked.
+    A target's own ops cannot be interpreted. They are checked only if there is a way to `run`
+    them, such as `fxdsl.driver.execution.run_module`.
     """
 
-    def __init__(self, inputs: Sequence[Array] | None = None, seed: int = 0) -> None:
+    def __init__(
+        self, inputs: Sequence[Array] | None = None, seed: int = 0, run: Executor | None = None
+    ) -> None:
+        self._lowered = run and LoweredChecker(run)
         self.given, self.seed = inputs, seed
         self.checked_passes = self.checked_rewrites = 0
         self.unchecked_passes: list[str] = []
@@ -53,6 +58,7 @@ class NumericVerifier(Observer):
         self._inputs: dict[str, list[Array]] = {}
         self._running: list[tuple[str, _Snapshot | None]] = []
         self._latest: _Snapshot | None = None
+        self._is_innermost = False
         self._arrays: dict[Value, Array] = {}
         self._patterns: dict[Location, str] = {}
         """Where xDSL patterns fired. They report too late to be checked one by one."""
@@ -60,16 +66,24 @@ class NumericVerifier(Observer):
     def before_pass(self, name: str, module: ModuleOp) -> None:
         if module is not self._module:
             self._module, self._latest, self._inputs = module, None, {}
+        self._inputs_of(module)
         self._latest, self._patterns = self._snapshot(module), {}
+        self._is_innermost = True
         self._arrays = dict(self._latest.arrays) if self._latest else {}
         self._running.append((name, self._latest))
+        if self._lowered:
+            self._lowered.before_pass(module, self._latest and self._latest.module)
 
     def after_pass(self, name: str, module: ModuleOp) -> None:
         before = self._running.pop()[1]
-        self._arrays = {}
+        self._arrays, has_steps, self._is_innermost = {}, not self._is_innermost, False
         after = self._latest = self._snapshot(module)
-        if before is None or after is None or pass_name(name) in _LOSSY_PASSES:
+        if pass_name(name) in _LOSSY_PASSES:
             self.unchecked_passes.append(name)
+            return
+        if before is None or after is None:
+            if not has_steps:  # or else each of them has been checked
+                self._check_lowered(name, module)
             return
         self.checked_passes += 1
         for method in methods(module):
@@ -81,6 +95,20 @@ class NumericVerifier(Observer):
                 what = f"result {mismatch.result} of @{method.name}"
                 place = _origin(before, after, mismatch)
                 raise NumericMismatch(name, self._patterns.get(place, ""), what, mismatch, place)
+
+    def _check_lowered(self, name: str, module: ModuleOp) -> None:
+        outcome = self._lowered and self._lowered.after_pass(module, self._inputs_of(module))
+        if not outcome:
+            self.unchecked_passes.append(name)
+        elif outcome.fault:
+            raise NumericMismatch(name, outcome.rule, outcome.what, outcome.fault, outcome.place)
+        else:
+            self.checked_passes += 1
+
+    def firing(self, firing: Firing) -> None:
+        if self._lowered and self._running:
+            self._lowered.firing(firing)
+        super().firing(firing)
 
     def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
         if not self._running or pass_name(step := self._running[-1][0]) in _LOSSY_PASSES:
@@ -103,23 +131,27 @@ class NumericVerifier(Observer):
     def _snapshot(self, module: ModuleOp) -> _Snapshot | None:
         if not is_interpretable(module):
             return None
-        structure = _structure(module)
+        structure = structure_of(module)
         if self._latest is not None and self._latest.structure == structure:
             return self._latest
         arrays: dict[Value, Array] = {}
 
         def keep(value: Value, array: Array) -> None:
-            if value.constant is None:  # a large constant may be a recipe, and is not held
+            if value.constant is None:  # a large constant may be lazy, and is not held
                 arrays[value] = array
 
-        results = {}
+        results = {
+            name: results_of(Interpreter(module, keep), inputs, name)
+            for name, inputs in self._inputs_of(module).items()
+        }
+        return _Snapshot(module.clone(), arrays, results, structure)
+
+    def _inputs_of(self, module: ModuleOp) -> dict[str, list[Array]]:
         for index, method in enumerate(methods(module)):
             if method.name not in self._inputs:
                 given = self.given if index == 0 else None
                 self._inputs[method.name] = given_or_seeded(method, given, self.seed)
-            inputs = self._inputs[method.name]
-            results[method.name] = results_of(Interpreter(module, keep), inputs, method.name)
-        return _Snapshot(module.clone(), arrays, results, structure)
+        return {method.name: self._inputs[method.name] for method in methods(module)}
 
     def _is_known(self, value: Value) -> bool:
         if (array := self._arrays.get(value)) is None:
@@ -166,14 +198,6 @@ class NumericVerifier(Observer):
             for value in found
             if can_interpret(value.producer) and all(map(self._is_known, value.inputs))
         }
-
-
-def _structure(module: ModuleOp) -> list[object]:
-    """Equal before and after a pass only if the pass changed nothing."""
-    ops = [
-        (op, *op.inputs, dict(op.attrs), *(v.type for v in op.outputs)) for op in all_ops(module)
-    ]
-    return [*ops, *((f.op.function_type, *f.outputs) for f in functions(module))]
 
 
 def _ops_behind(root: Value, is_wanted: Callable[[Value], bool]) -> list[TensorOp] | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self, TextIO, TypeVar
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import PathLike
 from fxdsl.dialects.types import Array
+from fxdsl.driver.execution import run_module
 from fxdsl.lowering.observers import Observer, observing
 from fxdsl.proof.verifier import NumericVerifier
 from fxdsl.workbench.explain import Explainer
@@ -52,7 +53,8 @@ class Workbench:
     def __enter__(self) -> Self:
         self._observers: list[Observer] = []
         self._stream = self.stream or sys.stderr
-        self._verifier = self._add(NumericVerifier(self.inputs, self.seed), self.verify_numerics)
+        verifier = NumericVerifier(self.inputs, self.seed, run_module)
+        self._verifier = self._add(verifier, self.verify_numerics)
         explained = [*_names(self.explain), *_names(self.trace)]
         self._explainer = self._add(Explainer(explained), explained)
         self._add(Tracer(self._stream, _names(self.trace)), self.trace)

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -22,11 +21,18 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.patterns import AnyOp, Either, Pattern, Siblings
 from fxdsl.dialects.text.printer import print_module
+from fxdsl.driver.execution import run_module
+from fxdsl.driver.registry import find_target
 from fxdsl.lowering.engine import apply_rules
+from fxdsl.lowering.extraction import is_interpretable
 from fxdsl.lowering.observers import Observer, observing
 from fxdsl.lowering.rules import Rule, RuleSet
+from fxdsl.lowering.user_passes import dialects_of
+from fxdsl.proof.lowered import difference
 from fxdsl.proof.rounding import Reference, results_of
+from fxdsl.targets.base import Target
 from fxdsl.workbench.generation.case import Case, Choices
+from fxdsl.workbench.generation.lifting import Lifter, lowered
 from fxdsl.workbench.generation.patterns import Instance
 
 __all__ = ["Case", "check_rule"]
@@ -37,14 +43,24 @@ _VARIED_MOST = (":size", ":rank", ":dtype", ":values", ":style")
 
 
 def check_rule(
-    rule: Rule, like: Pattern | Build | None = None, *, examples: int = 100, random_seed: int = 0
+    rule: Rule,
+    like: Any = None,
+    *,
+    examples: int | None = None,
+    random_seed: int = 0,
+    target: str | Target | None = None,
 ) -> None:
     """Fails if the rule changes a number, builds invalid IR, or never fires.
 
     Graphs come from the rule's own pattern. If that says too little, `like` is a narrower pattern,
     or a function that builds ops from a `Case` and returns the value to be rewritten.
+
+    For a rule on a target's dialect, graphs of `nn` ops are lowered first. A target's ops run on
+    the vendor's tool of `target`, by default the one that is named as their dialect. That is slow,
+    so such a rule gets 20 `examples` in place of 100.
     """
-    trials = _Trials(rule, like)
+    trials = _Trials(rule, like, target)
+    examples = examples or (20 if trials.is_late else 100)
     bases = trials.search(random.Random(random_seed), examples)
 
     @seed(random_seed)
@@ -93,12 +109,18 @@ class _Watcher(Observer):
 
 
 class _Trials:
-    def __init__(self, rule: Rule, like: Pattern | Build | None) -> None:
+    def __init__(self, rule: Rule, like: Any, target: str | Target | None) -> None:
         self.rule, self.rules = rule, RuleSet.of(rule.name, rule)
+        dialects = dialects_of(rule.kinds)
+        self.is_late = "nn" not in dialects
+        self.target = find_target(target or min(dialects)) if target or self.is_late else None
         own = Either(rule.patterns) if rule.patterns[1:] else rule.patterns[0]
         pattern = own if like is None else like
-        is_pattern = isinstance(pattern, Pattern | OpKind | AnyOp | Siblings | tuple)
-        self.build: Any = (lambda case: Instance(case).roots(pattern)) if is_pattern else like
+        self.build: Build = like
+        if isinstance(pattern, Pattern | OpKind | AnyOp | Siblings | tuple):
+            if self.is_late and self.target:
+                pattern = Lifter(self.target).lift(pattern)
+            self.build = lambda case: Instance(case).roots(pattern)
 
     def search(self, generator: random.Random, effort: int) -> list[Choices]:
         """Graphs on which the rule fires. Those that reach new lines of it are varied further."""
@@ -131,15 +153,34 @@ class _Trials:
         before = module.clone()
         if not self._apply(case, module).fired:
             return False
-        try:
-            reference = Reference(before, case.arrays)
-        except CompileError:  # an index is out of range
-            return False
         with _failure_on(self.rule, lambda: before, module):
             verify(module)
-            if mismatch := reference.mismatch(results_of(Interpreter(module), case.arrays, None)):
-                raise CompileError(f"{mismatch}\ninputs: {case.arrays}")
+        are_portable = is_interpretable(before) and is_interpretable(module)
+        try:
+            find_fault = self._interpreter_check if are_portable else self._vendor_check
+            compare = find_fault(before, case)
+        except CompileError:  # an index is out of range, or the vendor's tool refuses the graph
+            return False
+        with _failure_on(self.rule, lambda: before, module):
+            if fault := compare(module):
+                raise CompileError(f"{fault}\ninputs: {case.arrays}")
         return True
+
+    def _interpreter_check(self, before: ModuleOp, case: Case) -> Callable[[ModuleOp], object]:
+        reference = Reference(before, case.arrays)
+        return lambda after: reference.mismatch(results_of(Interpreter(after), case.arrays, None))
+
+    def _vendor_check(self, before: ModuleOp, case: Case) -> Callable[[ModuleOp], object]:
+        inputs = {case.function.name: case.arrays}
+        expected = run_module(before, inputs, self.target)
+        made = Case(case.choices).module_of(self.build)
+        original = made if is_interpretable(made) else None
+
+        def compare(after: ModuleOp) -> str:
+            actual = run_module(after, inputs, self.target)
+            return ": ".join(difference(expected, actual, inputs, original) or ())
+
+        return compare
 
     def _module(self, case: Case) -> ModuleOp | None:
         try:
@@ -147,13 +188,18 @@ class _Trials:
             verify(module)
         except InvalidOp:
             return None
-        return module
+        try:
+            return lowered(module, self.target) if self.is_late and self.target else module
+        except CompileError:
+            return None
 
     def _apply(self, case: Case, module: ModuleOp, explain: bool = False) -> _Watcher:
         roots, watcher = {value.owner for value in case.function.outputs}, _Watcher(explain)
-        original = partial(Case(case.choices).module_of, self.build)
-        with observing(watcher), _failure_on(self.rule, original, None):
-            apply_rules(module, self.rules, merge=False, where=roots.__contains__)
+        with (
+            observing(watcher),
+            _failure_on(self.rule, lambda: self._module(Case(case.choices)), None),
+        ):
+            apply_rules(module, self.rules, False, None if self.is_late else roots.__contains__)
         return watcher
 
     def _never_fired(self, promising: dict[frozenset[int], Choices]) -> str:
@@ -197,7 +243,7 @@ def _lines_run(rule: Rule) -> Iterator[set[int]]:
 
 @contextmanager
 def _failure_on(
-    rule: Rule, before: Callable[[], ModuleOp], after: ModuleOp | None
+    rule: Rule, before: Callable[[], ModuleOp | None], after: ModuleOp | None
 ) -> Iterator[None]:
     try:
         yield

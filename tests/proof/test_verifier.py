@@ -136,7 +136,7 @@ def assert_no_false_alarm(module, target, inputs=None):
     with Workbench(verify_numerics=True, inputs=inputs, stream=(told := io.StringIO())):
         fxdsl.run_pipeline(module, f"lower-for{{target={target}}}")
     assert told.getvalue().startswith("numerics kept by")
-    assert f"not comparable across: lower-to-{target}" in told.getvalue()
+    assert "numerics kept" in told.getvalue() and "not comparable" not in told.getvalue()
 
 
 @pytest.mark.parametrize("target", ["tosa", "qnn"])

@@ -76,6 +76,29 @@ def test_pipeline_and_diffs(browser, path):
     assert not [line for line in page.texts(".removed") if "nn.gelu" not in line]
 
 
+def test_a_rule_shows_its_firings_and_near_misses_and_an_op_its_rules(browser, path):
+    with Workbench(report=path):
+        fxdsl.run_pipeline(planted.two_gelus(), [planted.gelu_by_tanh, "lower-for{target=tosa}"])
+    page = Page(browser, path)
+    page.click("aside [data-rule]", "gelu-by-tanh")
+    assert page.texts("#content p") == ["Off by 5e-4 at most."]
+    assert page.texts(".firing header b") == ["model.py:12 mlp.act"]
+    assert page.texts(".firing .removed code") == ["%3 = nn.gelu %2 : tensor<4x8xf32>"]
+    assert page.texts(".firing .added code") == [
+        "%3 = nn.gelu %2 {approximate = true} : tensor<4x8xf32>"
+    ]
+    assert "approximate of nn.gelu is true, the rule needs false" in page.texts(".miss")[0]
+    page.click("#pipeline tr", "lower-to-tosa")
+    page.click("[data-tab=ir]")
+    page.find("#filter")[0].send_keys("mlp.act")
+    page.click(".line", "tosa.tanh")
+    assert page.texts("#origins button") == ["gelu-by-tanh", "decompose-gelu", "lower-arithmetic"]
+    page.click("#origins button", "decompose-gelu")
+    assert page.texts(".firing header b") == ["model.py:12 mlp.act"]
+    page.click("#trail button", "all rules")
+    assert page.texts("#rules [data-rule=decompose-gelu] td")[1] == "2"
+
+
 def assert_leads_to_a_source_line(page):
     page.click("[data-tab=graph]")
     for name in ("model", "layers", "3", "mlp"):
@@ -118,7 +141,7 @@ def test_names_stay_text_and_only_python_sources_are_read(browser, path):
     assert page.texts("#failure") == [name]
     page.click("[data-tab=ir]")
     page.click(".line", "nn.add")
-    assert page.texts("#detail span") == [f"{name} · {outside}:1"]
+    assert page.texts("#detail span") == [f"{name} · {outside}:1", ""]
     assert "not for the page" not in page.texts("#detail")[0]
     assert not page.find("img")
     page.click("[data-tab=graph]")

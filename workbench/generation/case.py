@@ -85,23 +85,28 @@ class Case:
         return module
 
     def choose(self, options: Sequence[Option], name: str = "") -> Option:
+        """One of `options`, of which the plainest should come first."""
         name = self._name(name)
         if name not in self.choices:
             self.choices[name] = self.given.get(name, self._random.random())
         return options[min(int(self.choices[name] * len(options)), len(options) - 1)]
 
     def size(self, name: str = "") -> int:
+        """The size of an axis: small, and now and then 0 or 1."""
         return self.choose(_SIZES, f"{self._name(name)}:size")
 
     def shape(self, rank: int | None = None, name: str = "") -> Shape:
+        """A shape of this rank, or of any up to 6."""
         name = self._name(name)
         rank = self.choose(_RANKS, f"{name}:rank") if rank is None else rank
         return tuple(self.size(f"{name}.{axis}") for axis in range(-rank, 0))
 
     def dtype(self, name: str = "") -> DType:
+        """A float, integer or boolean type."""
         return self.choose(_DTYPES, f"{self._name(name)}:dtype")
 
     def number(self, name: str = "") -> float:
+        """A number such as rules look for, or stumble on."""
         name = self._name(name)
         is_own = self.numbers and self.choose((False, True), f"{name}:own")
         return self.choose(self.numbers if is_own else _NUMBERS, f"{name}:number")
@@ -110,7 +115,7 @@ class Case:
         return self.choose(_GRIDS, f"{self._name(name)}:grid")
 
     def input(self, shape: Shape, dtype: DType, **options: Any) -> Value:
-        """A new input of the function. `options` are those of `data`."""
+        """A new input of the function. `quant=` quantizes it, and `among=` lists its values."""
         type_, array = self.data(shape, dtype, **options)
         self.arrays.append(array)
         argument = self.function.block.insert_arg(type_, len(self.function.inputs))
@@ -118,6 +123,7 @@ class Case:
         return self.function.inputs[-1]
 
     def constant(self, shape: Shape, dtype: DType, **options: Any) -> Value:
+        """Like `input`, as a constant."""
         type_, array = self.data(shape, dtype, **options)
         return filled(type_, array)
 

@@ -8,6 +8,7 @@ const data = await new Response(inflated).json();
 const MARKS = { "+": "added", "-": "removed", "@": "gap", " ": "" };
 const LINES_PER_BLOCK = 200;
 const MOST_FIRINGS = 200;
+const FIXED_TABS = ["errors", "summary"];
 const state = { step: 1, tab: $("[data-tab=errors]") ? "errors" : "diff", view: 0, rule: null };
 const stage = () => data.stages[data.steps[state.step].stage];
 
@@ -168,6 +169,7 @@ const TABS = {
   graph,
   rules: () => (state.rule === null ? ruleTable() : ruleView()),
   errors: () => [],
+  summary: () => [],
 };
 
 function show(changes) {
@@ -177,8 +179,8 @@ function show(changes) {
   all("[data-tab]").forEach((tab) => tab.classList.toggle("chosen", tab.dataset.tab === state.tab));
   const open = state.tab === "rules" ? state.rule : null;
   all("aside [data-rule]").forEach((n) => n.classList.toggle("chosen", n.dataset.rule === open));
-  $("#errors").hidden = state.tab !== "errors";
-  $("#content").hidden = state.tab === "errors";
+  for (const tab of FIXED_TABS) $(`#${tab}`).hidden = state.tab !== tab;
+  $("#content").hidden = FIXED_TABS.includes(state.tab);
   $("#filter").hidden = !["diff", "ir", "rules"].includes(state.tab);
   $("#trail").replaceChildren();
   $("#content").replaceChildren(...TABS[state.tab]());
@@ -190,7 +192,7 @@ function chooseStep(step) {
   const path = stage().views[state.view]?.path;
   const views = data.stages[data.steps[step].stage].views;
   const view = Math.max(views.findIndex((other) => other.path === path), 0);
-  const tab = ["errors", "rules"].includes(state.tab) ? "diff" : state.tab;
+  const tab = [...FIXED_TABS, "rules"].includes(state.tab) ? "diff" : state.tab;
   show({ step, view, tab: tab === "diff" && step === 0 ? "ir" : tab });
 }
 

@@ -18,6 +18,7 @@ from fxdsl.dialects.errors import Location
 from fxdsl.dialects.files import PathLike, write_atomically
 from fxdsl.dialects.function import functions
 from fxdsl.driver.catalog import all_rules
+from fxdsl.driver.report import Report
 from fxdsl.lowering.changes import Change
 from fxdsl.lowering.observers import Firing
 from fxdsl.lowering.passes import Pass, walk
@@ -52,6 +53,7 @@ class Recorder(Explainer):
     def __init__(self) -> None:
         super().__init__()
         self.comparisons: list[Comparison] = []
+        self.summaries: list[Report] = []
         self._listing = Listing()
         self._passes: list[list[_Stage]] = []
         self._running: list[int] = []
@@ -91,6 +93,8 @@ class Recorder(Explainer):
     def measured(self, result: object) -> None:
         if isinstance(result, Comparison):
             self.comparisons.append(result)
+        elif isinstance(result, Report):
+            self.summaries.append(result)
 
     def _record(self, module: ModuleOp) -> None:
         listed = list(self._listing.lines(module))
@@ -156,6 +160,7 @@ class Recorder(Explainer):
             records=records,
             failure=failure,
             comparisons=self.comparisons,
+            summaries=self.summaries,
             data=packed,
             token_styles="\n".join(HtmlFormatter().get_token_style_defs("code")),
         )
