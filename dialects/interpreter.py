@@ -68,20 +68,27 @@ class BaseInterpreter(ABC, Generic[T]):
             self.state[attrs["name"]] = self.copy(operands[0])
             return []
         if kind is nn.cond:
-            branch = self.callee(op, "if_true" if operands[0] else "if_false")
-            return self.call(branch, operands[1:])
+            return self.branch(*self.callees(op), operands[0], operands[1:])
         if kind is nn.while_loop:
-            test, body = self.callee(op, "test"), self.callee(op, "body")
-            while self.call(test, operands)[0]:
-                operands = self.call(body, operands)
-            return operands
+            return self.loop(*self.callees(op), operands)
         try:
             return self.compute(op, operands)
         except IndexError as error:
             raise CompileError(f"{op.name}: {error}", op.source) from None
 
-    def callee(self, op: TensorOp, attribute: str) -> Function:
-        return function_named(self.module, op.attrs[attribute])
+    def callees(self, op: TensorOp) -> tuple[Function, Function]:
+        first, second = (function_named(self.module, name) for name in op.attrs.values())
+        return first, second
+
+    def branch(
+        self, if_true: Function, if_false: Function, condition: T, arguments: Sequence[T]
+    ) -> Sequence[T]:
+        return self.call(if_true if condition else if_false, arguments)
+
+    def loop(self, test: Function, body: Function, carried: Sequence[T]) -> Sequence[T]:
+        while self.call(test, carried)[0]:
+            carried = self.call(body, carried)
+        return carried
 
 
 class Interpreter(BaseInterpreter[Array]):

@@ -174,7 +174,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 _FUNCTIONS: Mapping[str, Any] = {"floordiv": operator.floordiv, "max": largest, "min": smallest}
 
 
-def evaluate_formula(formula: ast.expr, leaf: Callable[[ast.expr], Any]) -> Any:
+def evaluate_formula(
+    formula: ast.expr, leaf: Callable[[ast.expr], Any], functions: Mapping[str, Any] = _FUNCTIONS
+) -> Any:
     """The value of integer arithmetic, with `leaf` giving that of anything else."""
     match formula:
         case ast.Constant(int(number)):
@@ -183,11 +185,11 @@ def evaluate_formula(formula: ast.expr, leaf: Callable[[ast.expr], Any]) -> Any:
             apply, operands = _OPERATORS[type(op)], (left, right)
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             apply, operands = _OPERATORS[type(op)], (operand,)
-        case ast.Call(ast.Name(name), [_, _, *_] as operands, []) if name in _FUNCTIONS:
-            apply = _FUNCTIONS[name]
+        case ast.Call(ast.Name(name), [_, _, *_] as operands, []) if name in functions:
+            apply = functions[name]
         case _:
             return leaf(formula)
-    return apply(*(evaluate_formula(operand, leaf) for operand in operands))
+    return apply(*(evaluate_formula(operand, leaf, functions) for operand in operands))
 
 
 @lru_cache(maxsize=1024)
