@@ -16,6 +16,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import check_writable, file_errors, is_stream
 from fxdsl.dialects.function import Function, function_named, methods
 from fxdsl.dialects.interpreter import check_inputs
+from fxdsl.dialects.registry import DECODERS
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import Array
 from fxdsl.driver.arrays import in_order, read_arrays, samples
@@ -111,7 +112,7 @@ class Model:
 def opened_model(arguments: Arguments) -> Iterator[Model]:
     """Loads `arguments.model`. Inside, an error in a model of IR is shown with its line."""
     path = arguments.model
-    if not _is_text(path):
+    if not _is_ir(path):
         with paused_garbage_collection():
             from fxdsl.frontend.programs import as_program
 
@@ -127,8 +128,8 @@ def opened_model(arguments: Arguments) -> Iterator[Model]:
         yield Model(module, arguments)
 
 
-def _is_text(path: str) -> bool:
-    if path == "-" or Path(path).suffix.lower() == ".mlir" or is_stream(path):
+def _is_ir(path: str) -> bool:
+    if path == "-" or Path(path).suffix.lower() in (".mlir", *DECODERS) or is_stream(path):
         return True
     with file_errors("read", path), open(path, "rb"):
         return False

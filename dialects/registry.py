@@ -1,10 +1,11 @@
 """Dialects that are defined outside this package, and loaded when IR first uses them."""
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 _LOADERS: dict[str, Callable[[], Any]] = {}
+DECODERS: dict[str, Callable[[bytes, str], Any]] = {}
+"""By suffix, what makes a module of a binary file that holds IR. It takes the bytes and a name."""
 
 
 def register_dialect(name: str, load: Callable[[], Any]) -> None:
@@ -13,6 +14,4 @@ def register_dialect(name: str, load: Callable[[], Any]) -> None:
 
 
 def load_dialect(name: str) -> Any:
-    if not _LOADERS:
-        import_module("fxdsl.driver.dialects").register_target_dialects()
     return _LOADERS[name]() if name in _LOADERS else None

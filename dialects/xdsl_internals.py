@@ -98,9 +98,12 @@ class _Lexer(MLIRLexer):
                 raise ParseError(token.span, f"brackets nest more than {MAX_NESTING} deep")
         return token
 
-    def skip(self, token: MLIRToken) -> None:
-        """Takes back `token`, whose text was read whole with the bracket that closes it."""
-        self._depth -= _NESTING.get(token.kind, 0)
+    def depth_before(self, token: MLIRToken) -> int:
+        return self._depth - _NESTING.get(token.kind, 0)
+
+    def set_depth_before(self, token: MLIRToken, depth: int) -> None:
+        """Corrects the count after balanced text was read whole, and not token by token."""
+        self._depth = depth + _NESTING.get(token.kind, 0)
 
     def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
         # xDSL takes an escaped character outside ASCII for a sign of binary data.
@@ -120,9 +123,17 @@ class TextParser(Parser):
         """Reads what `pattern` matches here in one step, and not token by token."""
         lexer = cast(_Lexer, self.lexer)
         if (match := pattern.match(lexer.input.content, self.pos)) is not None:
-            lexer.skip(self._current_token)
+            depth = lexer.depth_before(self._current_token)
             self._resume_from(match.end())
+            lexer.set_depth_before(self._current_token, depth)
         return match
+
+    def _parse_extended_type_or_attribute(self, *arguments: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        lexer = cast(_Lexer, self.lexer)
+        depth = lexer.depth_before(self._current_token)
+        attribute = super()._parse_extended_type_or_attribute(*arguments)
+        lexer.set_depth_before(self._current_token, depth)
+        return attribute
 
     def op_named(self, name: str, dialects: Sequence[str]) -> type[Operation]:
         """The class of an op. The name of one in the enclosing `dialects` may lack its prefix."""

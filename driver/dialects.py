@@ -2,13 +2,19 @@
 
 from typing import Any
 
-from fxdsl.dialects.registry import register_dialect
+from fxdsl.dialects.registry import DECODERS, register_dialect
 
 
 def _tosa() -> Any:
     from fxdsl.targets.tosa import target, upstream  # noqa: F401
 
     return upstream.GENERIC_FORM
+
+
+def _decode_tosa(data: bytes, name: str) -> Any:
+    from fxdsl.targets.tosa.upstream.decoder import decode
+
+    return decode(data, name)
 
 
 def _qnn() -> None:
@@ -18,3 +24,4 @@ def _qnn() -> None:
 def register_target_dialects() -> None:
     register_dialect("tosa", _tosa)
     register_dialect("qnn", _qnn)
+    DECODERS[".tosa"] = _decode_tosa

@@ -12,7 +12,13 @@ from fxdsl.dialects.attributes import location_of, to_attribute
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.function import Function, functions
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.literals import format_dense, format_location, inline_data, quote
+from fxdsl.dialects.literals import (
+    MAX_INLINE_ELEMENTS,
+    format_dense,
+    format_location,
+    inline_data,
+    quote,
+)
 from fxdsl.dialects.symbols import Dim
 from fxdsl.dialects.text.printer import ModulePrinter
 from fxdsl.dialects.text.resources import key_of
@@ -26,8 +32,8 @@ Region = Sequence[str]
 class GenericPrinter:
     """Gives the text, and collects in `resources` the constants that it names."""
 
-    def __init__(self, module: ModuleOp, locations: bool = True) -> None:
-        self.module, self.locations = module, locations
+    def __init__(self, module: ModuleOp, weights: bool = True, locations: bool = True) -> None:
+        self.module, self.weights, self.locations = module, weights, locations
         self.resources: dict[str, Constant] = {}
         self._namer = ModulePrinter()
         self._names: dict[Value, str] = {}
@@ -112,10 +118,16 @@ class GenericPrinter:
         return quote(value) if isinstance(value, str) else str(to_attribute(value))
 
     def data(self, constant: Constant) -> str:
-        if (array := inline_data(constant)) is not None and (text := _exact_text(array)):
-            return f"dense<{text}>" if array.size else "dense<>"
+        if (array := self.inline(constant)) is not None and _survives_inline(array):
+            return f"dense<{_format_inline(array)}>"
+        if inline_data(constant) is not None:
+            constant = Constant(constant.array, "bits")  # so that weights keep their names
         self.resources[key := key_of(self._namer.name_of(constant))] = constant
         return f"dense_resource<{key}>"
+
+    def inline(self, constant: Constant) -> Array | None:
+        """The data to print in the op, or None for a resource."""
+        return inline_data(constant)
 
     def _define(self, value: Value) -> str:
         self._names[value] = f"%{next(self._numbers)}"
@@ -147,15 +159,18 @@ def _dictionary(entries: Mapping[str, str | Attribute]) -> str:
     return f"{{{', '.join(f'{key(name)} = {entry}' for name, entry in entries.items())}}}"
 
 
-def _exact_text(array: Array) -> str | None:
-    """What stands in `dense<...>`, or None where xdsl-opt would change a bit of it.
+def _survives_inline(array: Array) -> bool:
+    """xdsl-opt drops the payload of a 16-bit NaN, and takes 0.0 and -0.0 for one value."""
+    if array.dtype not in FLOATS or array.size < 2:
+        return True
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return bool(array.any()) and not np.isnan(array).any()
 
-    It reads a float's bits in a list as an integer, drops the payload of a 16-bit NaN, and takes
-    a list of 0.0 and -0.0 for one repeated value.
-    """
-    text = format_dense(array) or " "
-    if array.dtype not in FLOATS:
-        return text
-    if array.size > 1 and (np.isnan(array).any() or not array.any()):
-        return None
-    return f'"0x{array.tobytes().hex()}"' if "n" in text or "x" in text else text
+
+def _format_inline(array: Array) -> str:
+    """Numbers if they are few and finite, or else bytes: xdsl-opt misreads `0x` in a list."""
+    if array.size <= MAX_INLINE_ELEMENTS:
+        text = format_dense(array)
+        if array.dtype not in FLOATS or not any(mark in text for mark in ("inf", "nan", "0x")):
+            return text
+    return f'"0x{array.tobytes().hex()}"'

@@ -1,5 +1,6 @@
 """From ops that were parsed in the generic form, as xDSL's unregistered ops, to ours."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -16,6 +17,7 @@ from fxdsl.dialects.text.generic_printer import INPUT_NAMES, INPUT_TYPES, TYPES,
 from fxdsl.dialects.text.types import WrittenType, parse_type
 from fxdsl.dialects.types import TensorType
 
+_NUMBERED = re.compile(r"arg\d+")  # as MLIR prints an argument, whatever its name was
 _UNKNOWN_SIZE = "a size is `?`, with no formula for it: give the model static shapes"
 
 
@@ -123,5 +125,7 @@ def take_strings(op: Operation, name: str) -> list[str]:
 
 def retype(arguments: Sequence[SSAValue], types: Sequence[TensorType]) -> None:
     for argument, type_ in zip(arguments, types, strict=True):
+        if _NUMBERED.fullmatch(argument.name_hint or ""):
+            argument.name_hint = None
         if argument.type != type_:
             Rewriter.replace_value_with_new_type(argument, type_)

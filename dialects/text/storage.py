@@ -25,6 +25,7 @@ from fxdsl.dialects.errors import CompileError, Location
 from fxdsl.dialects.files import PathLike, atomic_file, file_errors, is_stream
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.literals import inline_data, quote, unquote
+from fxdsl.dialects.registry import DECODERS
 from fxdsl.dialects.text import resources
 from fxdsl.dialects.text import weights as safetensors
 from fxdsl.dialects.text.generic import generic_form
@@ -97,6 +98,13 @@ class Source:
         return _decode(data, str(path), checksum)
 
 
+class BinarySource(Source):
+    """A file of one of the `DECODERS`. It has no text."""
+
+    def parse(self) -> ModuleOp:
+        return DECODERS[Path(self.name).suffix.lower()](bytes(self.attached), self.name)
+
+
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
@@ -156,11 +164,13 @@ def _from_hexadecimal(digits: str, place: Location) -> bytes:
 
 def read_file(path: PathLike, split: bool = False) -> list[Source]:
     with file_errors("read", path), open(path, "rb") as file:
+        if Path(path).suffix.lower() in DECODERS:
+            return [BinarySource("", str(path), attached=file.read())]
         return read_sources(file, str(path), Path(path), split)
 
 
 def load_module(path: PathLike) -> ModuleOp:
-    """Reads IR text, and maps its weights file into memory."""
+    """Reads IR text and maps its weights file into memory, or reads a `.tosa` file."""
     return read_file(path)[0].parse()
 
 
@@ -235,7 +245,7 @@ def write_stream(
 
 
 def _write_generic(module: ModuleOp, stream: BinaryIO, weights: bool, locations: bool) -> None:
-    printer = generic_form(op.name for op in all_ops(module)).printer(module, locations)
+    printer = generic_form(op.name for op in all_ops(module)).printer(module, weights, locations)
     stream.write(f"// fxdsl-ir {FORMAT_VERSION}\n{printer.text()}".encode())
     # The few small ones are not weights: they are resources to keep all their bits.
     blobs = {k: c for k, c in printer.resources.items() if weights or inline_data(c) is not None}

@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 from tosa.CondIfAttribute import CondIfAttribute
+from tosa.DType import DType as ElementType
 from tosa.Op import Op
 from tosa.TosaGraph import TosaGraph
 
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.types import TensorType, tensor
+from fxdsl.dialects.types import I8, TensorType, tensor
 from fxdsl.targets.tosa.writer import ELEMENT_TYPES, UNSIGNED
 
-_DTYPES = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
-_BOUNDARY_NAME = re.compile(rf"(?:(.*)\.)?(input|output)_(\d+)(?:{UNSIGNED})?", re.DOTALL)
+DTYPES = {code: dtype for dtype, code in ELEMENT_TYPES.items()} | {ElementType.INT4: I8}
+BOUNDARY_NAME = re.compile(rf"(?:(.*)\.)?(input|output)_(\d+)(?:{UNSIGNED})?", re.DOTALL)
+DAMAGE = (struct.error, LookupError, TypeError, ValueError, AttributeError)
+"""What the schema's generated classes raise on bytes that are no whole file."""
 
 
 def items(table: Any, field: str) -> Iterator[Any]:
@@ -43,7 +46,7 @@ def read_regions(data: bytes | bytearray | memoryview) -> dict[str, Region]:
             regions = items(TosaGraph.GetRootAs(data), "Regions")
             if found := {region.Name().decode(): _read_region(region) for region in regions}:
                 return found
-    except (struct.error, LookupError, TypeError, ValueError, AttributeError):
+    except DAMAGE:
         pass
     raise CompileError("this is not a whole TOSA 1.0 file")
 
@@ -56,17 +59,19 @@ def _read_region(region: Any) -> Region:
         "output": [name.decode() for name in items(block, "Outputs")],
     }
     for name, table in tensors.items():
-        if match := _BOUNDARY_NAME.fullmatch(name):
+        if match := BOUNDARY_NAME.fullmatch(name):
             method = match[1] or method
             if 0 in items(table, "Shape"):
                 ends[match[2]].insert(int(match[3]), name)
     variables = [name for name, table in tensors.items() if table.Variable()]
-    types = ({n: _type(n, tensors[n]) for n in names} for names in (*ends.values(), variables))
+    types = (
+        {n: tensor_type(n, tensors[n]) for n in names} for names in (*ends.values(), variables)
+    )
     return Region(region, method, *types, callees=list(_callees(block)))
 
 
-def _type(name: str, table: Any) -> TensorType:
-    dtype = _DTYPES[table.Type()]
+def tensor_type(name: str, table: Any) -> TensorType:
+    dtype = DTYPES[table.Type()]
     return tensor(
         items(table, "Shape"), np.dtype(f"u{dtype.itemsize}") if name.endswith(UNSIGNED) else dtype
     )

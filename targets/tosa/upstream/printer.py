@@ -8,15 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.constants import LARGE, Constant
 from fxdsl.dialects.function import all_ops, function_named, functions
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.literals import format_dense, inline_data, quote
 from fxdsl.dialects.text.generic_printer import GenericPrinter, Region, format_strings, format_type
-from fxdsl.dialects.types import DTYPE_NAMES, FLOATS, I64, DType, TensorType, finite_range
+from fxdsl.dialects.types import (
+    BOOL,
+    DTYPE_NAMES,
+    FLOATS,
+    I64,
+    Array,
+    DType,
+    TensorType,
+    finite_range,
+)
 from fxdsl.targets.tosa import dialect as tosa
 
-CALLEES = "fxdsl.callees"
+CALLEES, NAME = "fxdsl.callees", "fxdsl.name"
 REGIONS = {tosa.cond_if: ("if_true", "if_false"), tosa.while_loop: ("test", "body")}
 ENUM_CASES = {"NEAREST": "NEAREST_NEIGHBOR"}
 """Upstream's names, where they are not the schema's."""
@@ -70,7 +79,11 @@ class UpstreamPrinter(GenericPrinter):
             regions = [self.region(function_named(self.module, n), "tosa.yield") for n in names]
             return self.tensor_op(op, {}, {CALLEES: format_strings(names)}, regions)
         if op.kind.is_constant:
-            return self.tensor_op(op, {"values": self._values(op.output)})
+            data, values = op.attrs["value"], self._values(op.output)
+            is_named = data.name and inline_data(data) is None and values.startswith("dense<")
+            return self.tensor_op(
+                op, {"values": values}, {NAME: quote(data.name)} if is_named else {}
+            )
         return self.tensor_op(op, {n: self._property(op, n, v) for n, v in op.attrs.items()})
 
     def type_of(self, value: Value) -> str:
@@ -83,10 +96,12 @@ class UpstreamPrinter(GenericPrinter):
     def needs_note(self, value: Value) -> bool:
         return value.quant is not None or value.dtype.kind == "u" or super().needs_note(value)
 
-    def data(self, constant: Constant) -> str:
-        if constant.dtype.kind == "u" and inline_data(constant) is not None:
-            constant = Constant(constant.array.view(tosa.signless(constant.dtype)))
-        return super().data(constant)
+    def inline(self, constant: Constant) -> Array | None:
+        array = inline_data(constant)
+        # Upstream's passes read such operands as tables and multipliers only from `dense`.
+        if array is None and self.weights and constant.size < LARGE and constant.dtype != BOOL:
+            array = constant.array
+        return None if array is None else array.view(tosa.signless(array.dtype))
 
     def _values(self, value: Value) -> str:
         constant, type_ = value.attrs["value"], self.type_of(value)

@@ -26,7 +26,7 @@ from fxdsl.dialects.text.generic_reader import (
 from fxdsl.dialects.text.types import WrittenType, parse_type
 from fxdsl.dialects.types import DTYPES, I32, I64, DType, TensorType, finite_range, tensor
 from fxdsl.targets.tosa import dialect as tosa
-from fxdsl.targets.tosa.upstream.printer import CALLEES, ENUM_CASES, REGIONS, stored_type
+from fxdsl.targets.tosa.upstream.printer import CALLEES, ENUM_CASES, NAME, REGIONS, stored_type
 
 _SHAPE = re.compile(r"!tosa\.shape<(\d+)>")
 _ENUM = re.compile(r"#tosa[.<]\w+[< ]\s*(\w+)>+")
@@ -72,6 +72,7 @@ class UpstreamReader(GenericReader):
         given = inherent_attributes(op, (*kind.attributes, "values"))
         properties = {name: _property(attribute) for name, attribute in given.items()}
         if kind.is_constant and isinstance(data := properties.pop("values", None), Constant):
+            data.name = str(from_attribute(op.attributes.pop(NAME, data.name)))
             properties["value"] = _as_stored(data, types[0].storage)
             if str(op.results[0].type).endswith("i4>"):
                 properties["int4"] = True

@@ -1,4 +1,4 @@
-"""Arm's `tosa-opt`, which turns upstream's custom syntax and `.tosa` files into generic text."""
+"""Arm's `tosa-opt`, which turns upstream's custom syntax into the generic form."""
 
 import re
 import subprocess
