@@ -10,11 +10,9 @@ from fxdsl.targets.qnn.float16.constants import (
     saturated,
 )
 from fxdsl.targets.qnn.float16.format import FIRST_WHOLE, LARGEST
-from fxdsl.targets.qnn.float16.nonfinite import FINITENESS_TESTS
 from fxdsl.targets.qnn.float16.rules import FLOAT16
 
 __all__ = [
-    "FINITENESS_TESTS",
     "FIRST_WHOLE",
     "FLOAT16",
     "LARGEST",

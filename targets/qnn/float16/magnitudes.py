@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from fxdsl.targets.qnn.float16.constants import MASKING, ends_in, is_huge, is_ma
 from fxdsl.targets.qnn.float16.format import LARGEST
 from fxdsl.targets.qnn.float16.homogeneity import WEIGHTED, degrees, has_pole_at_zero, is_linear
 from fxdsl.targets.qnn.float16.rescaling import Span
+from fxdsl.targets.qnn.float16.statistics import Seen
 
 _MASK_LEVEL = 1e8
 """From this magnitude on, an input or a constant is taken for a mask."""
@@ -27,15 +27,6 @@ _MASK_CONTRAST = 2.0**10
 """A smaller constant is a mask too if it is this many times the data that it meets."""
 _DETAIL = 2.0**-2
 """By default, a value needs full precision from its peak down to this share of it."""
-
-
-class Seen(NamedTuple):
-    peak: float
-    """The largest finite magnitude."""
-    first_peak: float
-    """The same on the first sample alone, which is the user's own."""
-    least: float
-    """The smallest magnitude above zero, where a user has a pole at zero. Elsewhere infinity."""
 
 
 class _Recorder(TorchInterpreter):
@@ -49,20 +40,23 @@ class _Recorder(TorchInterpreter):
 
     def observe(self, value: Value, held: torch.Tensor) -> torch.Tensor:
         if value.is_float and value.size and not value.quant:
-            peak, least = _peak(held), math.inf
-            if any(isinstance(u, TensorOp) and has_pole_at_zero(u, value) for u in value.users):
-                least = float(torch.where(held.abs() > 0, held.abs(), math.inf).min())
-            old = self.seen.get(value, Seen(peak, peak, least))
-            self.seen[value] = Seen(max(peak, old.peak), old.first_peak, min(least, old.least))
+            new = _measure(held, value)
+            old = self.seen.get(value, new)
+            peak, least = max(new.peak, old.peak), min(new.least, old.least)
+            self.seen[value] = old._replace(peak=peak, least=least)
         return held
 
 
-def _peak(held: torch.Tensor) -> float:
-    in_memory_order = held.permute(*np.argsort(held.stride())[::-1].tolist() or [()])
+def _measure(held: torch.Tensor, value: Value) -> Seen:
+    least = math.inf
+    if any(isinstance(user, TensorOp) and has_pole_at_zero(user, value) for user in value.users):
+        least = float(torch.where(held.abs() > 0, held.abs(), math.inf).min())
+    in_memory_order = held.permute(np.argsort(held.stride())[::-1].tolist())
     low, high = map(float, in_memory_order.aminmax())
     if math.isfinite(low) and math.isfinite(high):
-        return max(-low, high)
-    return float(held.abs().nan_to_num(0, 0, 0).max())
+        return Seen(max(-low, high), least, max(-low, high), False, False)
+    peak = float(held.abs().nan_to_num(0, 0, 0).max())
+    return Seen(peak, least, peak, bool(held.isnan().any()), bool(held.isinf().any()))
 
 
 def _is_typical(sample: Sample) -> bool:

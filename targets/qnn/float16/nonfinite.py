@@ -6,47 +6,64 @@ where a mask is infinite, and nothing more.
 """
 
 import math
+from collections.abc import Mapping
 from typing import cast
 
-from xdsl.dialects.builtin import ModuleOp
-
 from fxdsl.dialects import nn
-from fxdsl.dialects.errors import Refusal, Unsupported
-from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.errors import Refusal
+from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import BOOL, finite_range
-from fxdsl.lowering.passes import define_pass
+from fxdsl.dialects.types import finite_range
 from fxdsl.targets.qnn.float16.constants import is_huge
+from fxdsl.targets.qnn.float16.statistics import Seen
 
 _KEEPS_INFINITY = {nn.abs, nn.neg, nn.cast, nn.select, nn.add, nn.sub, nn.amax, nn.amin}
 _NAN = "HTP has no NaN: it takes an input's for infinity, and computes numbers in place of others"
 _INFINITY = "HTP takes an input's NaN for infinity, and computes numbers in place of infinities"
-_ADVICE = "torch.isfinite works on inputs. Guard a computed value before it can become NaN."
 
 
-@define_pass("check-finiteness-tests")
-def FINITENESS_TESTS(module: ModuleOp) -> None:
-    """Refuses each `isnan` and `isinf` that HTP's float16 could answer wrongly."""
-    refusals = [
+def wrong_finiteness_tests(function: Function, seen: Mapping[Value, Seen]) -> list[Refusal]:
+    """The tests that HTP could answer wrongly, but for guards that the samples never trigger."""
+    return [
         Refusal(op.signature, reason, op.source)
-        for op in all_ops(module)
-        if (reason := _refusal(op))
+        for op in function.ops
+        if (reason := _refusal(op, seen))
     ]
-    if refusals:
-        raise Unsupported("qnn", refusals, _ADVICE)
 
 
-def _refusal(op: TensorOp) -> str | None:
-    if (x := _tested_for_nan(op)) is not None:
-        is_safe = _is_half_of_isfinite(op, x) or _only_orders(op.output)
-        return None if is_safe or not _sources(x, set(nn.COMPUTING_OPS)) else _NAN
-    if (x := _tested_for_infinity(op)) is None or _is_half_of_isfinite(op, x):
+def _refusal(op: TensorOp, seen: Mapping[Value, Seen]) -> str | None:
+    x = _tested_for_nan(op) or _tested_for_infinity(op)
+    if x is None or x not in seen or _is_half_of_isfinite(op, x):
         return None
-    sources = _sources(x, _KEEPS_INFINITY)
+    is_input = all(map(_is_port, _sources(x, set())))
+    if _tested_for_nan(op):
+        is_misread = seen[x].has_infinity if is_input else seen[x].has_nan
+        return _NAN if is_misread or _is_answer(op.output) else None
     # Comparing with minus infinity is how a mask is read, also one that is an input.
     reads_mask = any(value.scalar == -math.inf for value in op.inputs)
-    return None if any(is_huge(v) or (reads_mask and _is_port(v)) for v in sources) else _INFINITY
+    if any(is_huge(v) or (reads_mask and _is_port(v)) for v in _sources(x, _KEEPS_INFINITY)):
+        return _INFINITY if seen[x].has_nan else None
+    is_misread = is_input or seen[x].has_nan or seen[x].has_infinity
+    return _INFINITY if is_misread or _is_answer(op.output) else None
+
+
+def _is_answer(flags: Value) -> bool:
+    """Whether the model returns these flags, or a count of them, and not just acts on them."""
+    pending, visited = [flags], {flags}
+    while pending:
+        for user in pending.pop().users:
+            if not isinstance(user, TensorOp) or not user.outputs:
+                return True
+            if user.kind is nn.select:
+                passes_on = all(value.scalar is not None for value in tuple(user.inputs)[1:])
+            else:
+                mixes_with_data = len(user.inputs) > 1 and user.output.is_float
+                passes_on = not mixes_with_data and user.kind is not nn.argmax
+            if passes_on and user.output not in visited:
+                visited.add(user.output)
+                pending.append(user.output)
+    return False
 
 
 def _tested_for_nan(op: TensorOp) -> Value | None:
@@ -107,17 +124,3 @@ def _is_half_of_isfinite(op: TensorOp, x: Value) -> bool:
             if joint is other and is_nan != is_bounded and getattr(joint, "kind", 0) in kinds:
                 return True
     return False
-
-
-def _only_orders(flags: Value) -> bool:
-    """Whether a NaN test only picks indices or sort keys, where infinity may stand for NaN."""
-    for user in flags.users:
-        if not isinstance(user, TensorOp) or not user.outputs:
-            return False
-        if user.kind is nn.select and user.output.dtype != BOOL:
-            numbers = [value.scalar for value in tuple(user.inputs)[1:]]
-            if (math.inf if user.output.is_float else None) not in numbers:
-                return False
-        elif user.kind is not nn.argmax and (user.output.is_float or not _only_orders(user.output)):
-            return False
-    return True

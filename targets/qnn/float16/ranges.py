@@ -14,6 +14,7 @@ from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.targets.qnn.float16.format import LARGEST
 from fxdsl.targets.qnn.float16.homogeneity import is_scalable
+from fxdsl.targets.qnn.float16.nonfinite import wrong_finiteness_tests
 from fxdsl.targets.qnn.float16.rescaling import Span, fits_as_it_is, rescale
 
 NAME = "fit-float16-range"
@@ -32,7 +33,7 @@ def range_passes(samples: Samples, target: str) -> list[Pass]:
             for refusal in _fit(module, function, samples.get(function.name, ()))
         ]
         if refusals:
-            advice = "Keep these values below 65504, or compile with quantize='a16w8'."
+            advice = "Keep these values finite and below 65504; torch.isfinite works on inputs."
             raise Unsupported(target, refusals, advice)
 
     return [fit]
@@ -47,7 +48,10 @@ def _computes_in_float(op: TensorOp) -> bool:
 def _fit(module: ModuleOp, function: Function, samples: Sequence[Sample]) -> list[Refusal]:
     from fxdsl.targets.qnn.float16.magnitudes import observe, spans  # which imports torch
 
-    found = spans(function, observe(module, function, samples))
+    seen = observe(module, function, samples)
+    if refusals := wrong_finiteness_tests(function, seen):
+        return refusals
+    found = spans(function, seen)
     while not fits_as_it_is(found) and (opaque := _overflowing_composites(function, found)):
         apply_rules(module, COMPOSITES, merge=False, where=opaque.__contains__)
         if opaque.issubset(function.ops):

@@ -152,8 +152,20 @@ def test_other_tests_for_nan_and_infinity_are_refused(function):
         fxdsl.compile(Call(function), (ODD,), target="qnn", check=False)
 
 
-def test_sorting_may_look_for_nan():
-    def ordered(x):
-        return x.argsort(), x.median(0)[1], x.cummax(0)[1]
+@pytest.mark.parametrize("function", [torch.isnan, lambda x: (x / x).isinf().sum()])
+def test_they_are_refused_as_results_though_the_example_is_finite(function):
+    with pytest.raises(fxdsl.CompileError, match="NaN"):
+        fxdsl.compile(Call(function), (noise(8),), target="qnn", check=False)
 
-    assert_on_target("qnn", ordered, (noise(9),))
+
+def test_guards_and_sorting_may_look_for_nan():
+    def guarded(x):
+        y = x.softmax(0).nan_to_num(0, 1, 0)
+        y = torch.where(y.isinf().any(), y.clamp(max=0.1), y)
+        return y, x.topk(3)[1], x.median(0)[1], x.cummax(0)[1]
+
+    assert_on_target("qnn", guarded, (noise(9),))
+
+
+def test_a_guard_replaces_the_nan_of_an_input():
+    assert_on_target("qnn", lambda x: torch.where(x.isnan(), 0, x), (ODD[~ODD.isinf()],))
