@@ -9,7 +9,7 @@ from torch.export.graph_signature import ConstantArgument, OutputKind
 from torch.fx import Node
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.function import methods
+from fxdsl.dialects.function import Function, methods
 from fxdsl.dialects.types import Shape
 from fxdsl.frontend.sizes import user_inputs
 from fxdsl.targets.dim_orders import DimOrders, request_dim_orders
@@ -18,20 +18,21 @@ CHANNELS_LAST = 0, 2, 3, 1
 
 
 def keep_channels_last(module: ModuleOp, programs: Mapping[str, ExportedProgram]) -> None:
+    for function in methods(module):
+        if function.name in programs:
+            request_dim_orders(function, exported_dim_orders(function, programs[function.name]))
+
+
+def exported_dim_orders(function: Function, program: ExportedProgram) -> DimOrders:
     """A method that was exported with channels-last images takes them so, as in ExecuTorch.
 
     It then also gives channels-last the outputs that PyTorch does.
     """
-    for function in methods(module):
-        if (program := programs.get(function.name)) is None:
-            continue
-        specs = program.graph_signature.input_specs
-        fixed = {spec.arg.name for spec in specs if isinstance(spec.arg, ConstantArgument)}
-        inputs = [_dim_order(x) for name, x in user_inputs(program).items() if name not in fixed]
-        if any(inputs):
-            written = [inputs[index] for index in function.written_inputs]
-            outputs = [*written, *map(_dim_order, _user_outputs(program))]
-            request_dim_orders(function, DimOrders(inputs, outputs))
+    specs = program.graph_signature.input_specs
+    fixed = {spec.arg.name for spec in specs if isinstance(spec.arg, ConstantArgument)}
+    inputs = [_dim_order(x) for name, x in user_inputs(program).items() if name not in fixed]
+    results = [_dim_order(x) if any(inputs) else () for x in _user_outputs(program)]
+    return DimOrders(inputs, [*(inputs[index] for index in function.written_inputs), *results])
 
 
 def _user_outputs(program: ExportedProgram) -> list[Any]:

@@ -1,192 +1,194 @@
 """Compiling a model that its target cannot run whole: the rest goes to ExecuTorch's CPU kernels."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
-import torch
-from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
-from fxdsl.dialects.errors import CompileError, Unsupported
-from fxdsl.dialects.function import function_named, functions, methods
-from fxdsl.dialects.interpreter import check_inputs
+from fxdsl.dialects.errors import Unsupported
+from fxdsl.dialects.function import function_named
 from fxdsl.dialects.symbols import require_static
-from fxdsl.dialects.types import Array, TensorType
+from fxdsl.dialects.types import FLOATS
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.calling_convention import Convention
-from fxdsl.driver.executorch.partitions import Part, Plan, written_buffers
-from fxdsl.driver.samples import calibration_samples
+from fxdsl.driver.executorch.host import Host, Recording, State, copied
+from fxdsl.driver.executorch.partial_artifact import PartialArtifact
+from fxdsl.driver.executorch.partitions import Part, Plan
+from fxdsl.driver.executorch.split_methods import SplitMethod, initial_states, plain_program
+from fxdsl.driver.memory_formats import exported_dim_orders
+from fxdsl.driver.request import Source, read_choices
+from fxdsl.driver.samples import calibration_samples, flat_samples
 from fxdsl.frontend.importer import ProgramImporter, specializations
-from fxdsl.frontend.mutation import functionalized
-from fxdsl.frontend.tensors import to_numpy, to_torch
+from fxdsl.proof.calls import is_varied
+from fxdsl.proof.errors import Imprecise
+from fxdsl.proof.inputs import Sample, Samples
+from fxdsl.proof.judge import judge
+from fxdsl.proof.standards import Standard
 from fxdsl.quantization.precision import matching_patterns
-from fxdsl.targets.base import Binary, Runner, Target
-from fxdsl.targets.pte.c_header import Signature
+from fxdsl.targets.base import Target
 
-State = dict[str, torch.Tensor]
+_MOST_TIPPED = 0.1
+"""The share of an integer output that may differ because rounding has tipped near ties."""
+_ADVICE = (
+    "Each delegate is accurate, but the CPU's ops magnify their rounding. "
+    "Keep more precision before those ops, or accept less with min_snr= (--min-snr)."
+)
 
 
 def compile_with_fallback(
-    compile: Callable[..., Artifact],
+    compile: partial[Artifact],
     programs: Mapping[str, ExportedProgram],
     target: Target,
     sizes: Any,
     calibration: Any,
     precision: Mapping[str, str] | None,
 ) -> Artifact:
-    """`compile` has the remaining options. A model that it can compile whole stays whole."""
-    calibration = _repeatable(calibration)
-    try:
-        return compile(programs, sizes=sizes, calibration=calibration, precision=precision)
-    except Unsupported:
-        target.require_backend()
-    from fxdsl.driver.executorch.host import Host  # ExecuTorch is slow to import
+    """`compile` has the remaining arguments. A model that it can compile whole stays whole."""
+    return _Fallback(compile, programs, target, sizes, calibration, precision or {}).run()
 
-    sources = specializations(programs, sizes)
-    imported = ProgramImporter(programs, sizes).module
-    require_static(imported)
-    conventions = {f.name: Convention.of(f, sources[f.name][0]) for f in methods(imported)}
-    types = {name: convention.input_types for name, convention in conventions.items()}
-    plain = {name: _plain(program) for name, (program, _) in sources.items()}
-    if sizes:
-        state = _initial_state(plain)
-        plain = {n: _plain(Host(p, state).export(types[n])) for n, p in plain.items()}
-    state = _initial_state(plain)
-    samples = calibration and calibration_samples(calibration, conventions)
 
-    def plan_for(name: str) -> Plan:
-        seen: list[dict[Any, torch.Tensor]] = []
+class _Fallback:
+    def __init__(
+        self,
+        compile: partial[Artifact],
+        programs: Mapping[str, ExportedProgram],
+        target: Target,
+        sizes: Any,
+        calibration: Any,
+        precision: Mapping[str, str],
+    ) -> None:
+        self.compile, self.programs, self.target = compile, programs, target
+        self.sizes, self.precision = sizes, precision
+        self.choices = read_choices(compile.keywords.get("choices"))
+        # Both may be iterators, so they are read once, here.
+        samples, is_quantized = compile.keywords.get("samples"), compile.keywords.get("quantize")
+        self.samples = {} if samples is None else flat_samples(samples, self.source.conventions)
+        self.calibration: Samples = {}
+        if is_quantized:
+            self.calibration = calibration_samples(calibration, self.source.conventions)
+
+    @cached_property
+    def source(self) -> Source:
+        """Its module is sound only for the signatures: the importer may have refused ops."""
+        require_static(module := ProgramImporter(self.programs, self.sizes).module)
+        specialized = specializations(self.programs, self.sizes)
+        return Source(module, {name: program for name, (program, _) in specialized.items()})
+
+    def run(self) -> Artifact:
+        try:
+            return self.compile(
+                self.programs,
+                sizes=self.sizes,
+                calibration=self._as_arguments(self.calibration),
+                samples=self._as_arguments(self.samples),
+                precision=self.precision,
+            )
+        except Unsupported:
+            self.target.require_backend()
+        states = initial_states(self.source.programs)
+        methods = {name: self._split(name, state) for name, state in states.items()}
+        artifact = PartialArtifact(self.target, methods, self.source.conventions)
+        artifact.examples = {name: [arrays] for name, arrays in self.source.examples.items()}
+        artifact.choices = {
+            kind: {
+                f"{_label(name, part)} {site}": choice
+                for name, method in methods.items()
+                for part in method.plan.parts
+                for site, choice in part.compiled.choices.get(kind, {}).items()
+            }
+            for kind in ("lowering", "precision")[: 1 + bool(self.calibration)]
+        }
+        if artifact.details["proof"]["methods"]:
+            for name, method in methods.items():
+                self._judge_whole(artifact, name, method)
+        return artifact
+
+    def _as_arguments(self, samples: Samples) -> Any:
+        conventions = self.source.conventions if samples else {}
+        return {n: map(conventions[n].with_fixed_inputs, c) for n, c in samples.items()} or None
+
+    def _split(self, name: str, state: State) -> SplitMethod:
+        original, types = self.source.programs[name], self.source.conventions[name].input_types
+        program = plain_program(original)
+        if self.sizes:
+            program = plain_program(Host(program, state).export(types))
+            state = {buffer.name: buffer for buffer in state.values()}
+        example = [self.source.examples[name]] if name in self.source.examples else []
+        examples = Recording(program, state, example, is_required=False)
+        data = {
+            keyword: Recording(program, state, samples[name])
+            for keyword, samples in (("calibration", self.calibration), ("samples", self.samples))
+            if name in samples
+        }
 
         def compile_part(plan: Plan, part: Part, module: ModuleOp) -> Artifact:
             function_named(module).op.sym_name = StringAttr(name)  # QNN finds a graph by it
-            if not samples:
-                return compile(module)
-            if not seen or not seen[0].keys() >= set(part.inputs):
-                host = Host(plan.program, _initial_state(plain))
-                seen[:] = host.record(samples[name], [n for p in plan.parts for n in p.inputs])
-            inputs = [[values[node] for node in part.inputs] for values in seen]
-            overrides = matching_patterns(module, precision or {})
-            return compile(module, calibration=inputs, precision=overrides)
+            given = {keyword: {name: r.inputs_of(part, plan)} for keyword, r in data.items()}
+            return self.compile(
+                module,
+                dict(zip([name], examples.inputs_of(part, plan))) or None,
+                target=self.target.in_one_delegate(),
+                precision=matching_patterns(module, self.precision),
+                metric=None,  # it is for the outputs of the whole model
+                choices=self._choices_of(f"{_label(name, part)} "),
+                **{"samples": None, **given},
+            )
 
-        return Plan(plain[name], target, compile_part, converts=True, state=state)
+        plan = Plan(program, self.target, compile_part, converts=True, state=state)
+        orders = exported_dim_orders(function_named(self.source.module, name), original)
+        return SplitMethod(plan, state, types, orders)
 
-    plans = {name: plan_for(name) for name in plain}
-    binary = _Program(target, plans, types, state)
-    if binary.has_stock_kernels:
-        binary.serialize(".pte")  # to refuse now what ExecuTorch cannot run
-    return PartialArtifact(target, _parts_module(plans), binary, conventions)
-
-
-def _plain(program: ExportedProgram) -> ExportedProgram:
-    """A copy without in-place ops, and without assertions of types, which would cut parts."""
-    program = functionalized(program)
-    assertion = torch.ops.aten._assert_tensor_metadata.default
-    for node in program.graph.find_nodes(op="call_function", target=assertion):
-        program.graph.erase_node(node)
-    return program
-
-
-def _repeatable(calibration: Any) -> Any:
-    if isinstance(calibration, Mapping):
-        return {name: _repeatable(samples) for name, samples in calibration.items()}
-    return list(calibration) if isinstance(calibration, Iterator) else calibration
-
-
-def _initial_state(programs: Mapping[str, ExportedProgram]) -> State:
-    return {
-        name: {**program.constants, **program.state_dict}[name]
-        .detach()
-        .clone(memory_format=torch.contiguous_format)
-        for program in programs.values()
-        for name in written_buffers(program)
-    }
-
-
-def _parts_module(plans: Mapping[str, Plan]) -> ModuleOp:
-    """The lowered IR of all parts, with a function such as `forward.0` for each."""
-    module = ModuleOp([])
-    for name, plan in plans.items():
-        for index, part in enumerate(plan.parts):
-            for function in functions(part.compiled.module.clone()):
-                if not function.is_private:
-                    function.op.sym_name = StringAttr(f"{name}.{index}")
-                function.op.detach()
-                module.body.block.add_op(function.op)
-    return module
-
-
-@dataclass
-class _Program(Binary):
-    target: Target
-    plans: Mapping[str, Plan]
-    types: Mapping[str, Sequence[TensorType]]
-    state: State
-
-    @cached_property
-    def data(self) -> bytes:
-        from fxdsl.driver.executorch.host import write_program
-
-        return write_program(self.plans, self.types, self.state)
-
-    @property
-    def has_stock_kernels(self) -> bool:
-        """Whether no op on the CPU needs a kernel that the user links in."""
-        steps = (step for plan in self.plans.values() for step in plan.steps)
-        ops = (getattr(step, "target", None) for step in steps)
-        return all(op.namespace == "aten" for op in ops if isinstance(op, OpOverload))
-
-    def serialize(self, suffix: str) -> bytes:
-        if suffix != ".pte":
-            raise CompileError("a model with ops on the CPU can only be saved as a .pte file")
-        return self.data
-
-    def load(self) -> Runner:
-        runner = self.target.load_program(self.data) if self.has_stock_kernels else None
-        return runner or _EagerHost(self)
-
-    def figures(self) -> Mapping[str, Any]:
-        parts = [part for plan in self.plans.values() for part in plan.parts]
+    def _choices_of(self, prefix: str) -> dict[str, dict[str, str]]:
         return {
-            "partitions": len(parts),
-            "delegates": [dict(part.compiled.binary.figures()) for part in parts],
-            "cpu": [op for plan in self.plans.values() for op in plan.left_behind()],
+            kind: {s.removeprefix(prefix): c for s, c in chosen.items() if s.startswith(prefix)}
+            for kind, chosen in self.choices.items()
         }
 
+    def _judge_whole(self, artifact: PartialArtifact, name: str, method: SplitMethod) -> None:
+        """Each part is proven, but their errors add up, and the CPU's ops may magnify them."""
+        proof, parts = artifact.details["proof"], [part.compiled for part in method.plan.parts]
+        origin, calls = self._typical_calls(name)
+        if not parts or not calls:
+            proof["unproven"] += [f"{name} as a whole, for want of typical inputs"] * bool(parts)
+            return
+        is_quantized = any(Standard.of(p.module, p.target.precision).is_quantized for p in parts)
+        own_floor = self.compile.keywords.get("min_snr")
+        floor = proof["min_snr"] - 10 * math.log10(len(parts)) if own_floor is None else own_floor
+        standard = Standard(self.target.precision, is_quantized, floor, own_floor is not None)
+        original, runner = Host(method.plan.program, *copied(method.state)), artifact.binary.load()
+        proven = [(inputs, artifact.run_on(runner, inputs, name)) for inputs in calls]
+        summaries = []
+        for inputs, outputs in proven:
+            results = {}
+            for index, (want, got) in enumerate(zip(original.run_arrays(inputs), outputs)):
+                label = f"output {index}"
+                if want.shape != got.shape:  # rounding has tipped a size that depends on data
+                    proof["unproven"].append(f"{name}: {label}, which has another size")
+                    continue
+                (figures,) = judge([([want], [got])], floor, [label]).outputs
+                results[label] = figures.summary()
+                if figures.passes or standard.tolerates(figures):
+                    continue
+                if want.dtype in FLOATS or (want != got).sum() > 1 + _MOST_TIPPED * want.size:
+                    raise Imprecise(
+                        f"on the {origin}, {figures}\n{_ADVICE}", None, figures.shortfall
+                    )
+                proof["unproven"].append(f"{name}: on the {origin}, near ties differ in {label}")
+            summaries.append({"input": origin, "results": results})
+        proof["methods"][name] = {"against": "PyTorch", "calls": summaries}
+        artifact.proven_calls = {**artifact.proven_calls, name: proven}
 
-class _EagerHost(Runner):
-    """Where the stock runtime lacks the backend or a kernel, PyTorch runs the CPU's ops."""
-
-    def __init__(self, program: _Program) -> None:
-        from fxdsl.driver.executorch.host import Host
-
-        state = {name: buffer.clone() for name, buffer in program.state.items()}
-        self.types = program.types
-        self.hosts = {
-            n: Host(p.program, state, p.steps, _run_part) for n, p in program.plans.items()
-        }
-
-    def input_types(self, method: str | None = None) -> Sequence[TensorType]:
-        return self.types[method or next(iter(self.types))]
-
-    def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
-        with torch.no_grad():
-            outputs = self.hosts[method or next(iter(self.hosts))](*map(to_torch, inputs))
-        return [to_numpy(torch.as_tensor(output)) for output in outputs]
+    def _typical_calls(self, name: str) -> tuple[str, Sequence[Sample]]:
+        if name in self.samples:
+            return "given input", self.samples[name]
+        if name in self.calibration:
+            return "calibration sample", self.calibration[name][:1]
+        example = self.source.examples.get(name)
+        return "example input", [example] if example and is_varied(example) else []
 
 
-def _run_part(part: Part, operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [to_torch(array) for array in part.compiled.run_arrays([*map(to_numpy, operands)])]
-
-
-class PartialArtifact(Artifact):
-    """An artifact with ops on the CPU. Its `module` holds only the target's parts."""
-
-    def signature(self, method: str) -> Signature:
-        return self.conventions[method].input_types, self.conventions[method].output_types
-
-    def run_on(self, runner: Runner, inputs: Sequence[Array], method: str) -> list[Array]:
-        check_inputs(inputs, self.conventions[method].input_types)
-        return runner.run(inputs, method)
+def _label(method: str, part: Part) -> str:
+    """It names the same part in another compile of the model."""
+    return f"{method}/{part.nodes[0].name}..{part.nodes[-1].name}"

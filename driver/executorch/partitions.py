@@ -6,7 +6,7 @@ behind its refusals move to the CPU, until every part compiles.
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -31,7 +31,7 @@ from fxdsl.dialects.function import Function, function_named
 from fxdsl.dialects.types import FLOATS, I8, TensorType
 from fxdsl.driver.pipeline import passes_for
 from fxdsl.frontend.importer import ProgramImporter
-from fxdsl.frontend.locations import location_of_node
+from fxdsl.frontend.locations import location_of_node, node_at
 from fxdsl.frontend.sizes import Sizes
 from fxdsl.lowering.passes import run_passes
 from fxdsl.targets.base import Target
@@ -72,10 +72,9 @@ class Plan:
         compile_part: Callable[["Plan", Part, ModuleOp], Any],
         converts: bool,
         state: Collection[str] = (),
-        weights: Mapping[str, torch.Tensor] | None = None,
     ) -> None:
         self.program, self.target, self.converts = program, target, converts
-        self.state_dict = dict(program.state_dict if weights is None else weights)
+        self.state_dict = dict(program.state_dict)
         placeholders = program.graph.find_nodes(op="placeholder")
         state = {*state, *written_buffers(program)}
         self.weights: dict[Node, InputSpec] = {
@@ -207,7 +206,7 @@ class Plan:
             if not refused:
                 return compile_part(self, part, importer.module)
         except Unsupported as error:
-            refused = {importer.origin(r.location): r.reason for r in error.refusals}
+            refused = {node_at(r.location): r.reason for r in error.refusals}
             if originals.keys().isdisjoint(refused):
                 raise
         for node, reason in refused.items():

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.types import Shape
 from fxdsl.targets.flatbuffer import Layout, Reader, Table
 from fxdsl.targets.pte import schema
+from fxdsl.targets.pte.methods import Port
 from fxdsl.targets.pte.reader import DeclaredMethod, Program, Tensor
 from fxdsl.targets.pte.schema import Arena, Plan, tensor_value
 
@@ -28,6 +30,9 @@ class _Editor:
 
     def fields(self, table: Reader, slots: Sequence[int]) -> Table:
         return {slot: self.kept(at) for slot in slots if (at := table.target(slot))}
+
+    def values(self, method: DeclaredMethod) -> list[Any]:
+        return [self.kept(table.position) for table in method.table.tables(2)]
 
     def add(self, name: str, plan: Table) -> None:
         if name in self.plans:
@@ -70,6 +75,28 @@ def _scalar(method: str, item: Any) -> Table:
     )
 
 
+def with_dim_orders(pte: bytes, orders: Mapping[str, Sequence[Sequence[Shape]]]) -> bytes:
+    """Declares inputs and outputs whose axes are those in memory with the model's own instead.
+
+    `orders` has the dim orders of each method's inputs, and those of its outputs.
+    """
+    if not any(order for sides in orders.values() for side in sides for order in side):
+        return pte
+    editor = _Editor(pte)
+    for name, sides in orders.items():
+        method = editor.program.methods[name]
+        values, ends = editor.values(method), [[*method.input_indices], [*method.output_indices]]
+        for indices, side in zip(ends, sides):
+            for position, order in ((p, order) for p, order in enumerate(side) if order):
+                stored = method.tensors[indices[position]]
+                type_, place = Port(stored.type, order).declared_type, (stored.arena, stored.offset)
+                indices[position] = len(values)
+                values.append(tensor_value(type_.shape, type_.dtype, place, order))
+        changes = {2: values, 3: schema.ints(ends[0]), 4: schema.ints(ends[1])}
+        editor.plans[name] = editor.fields(method.table, _PLAN_FIELDS) | changes
+    return editor.finish()
+
+
 def with_state_arguments(pte: bytes) -> bytes:
     """Makes the buffers that several methods use the last arguments of every method.
 
@@ -90,7 +117,7 @@ def with_state_arguments(pte: bytes) -> bytes:
 
 
 def _taking_state(editor: _Editor, method: DeclaredMethod, shared: Mapping[str, Tensor]) -> Table:
-    values: list[Any] = [editor.kept(table.position) for table in method.table.tables(2)]
+    values = editor.values(method)
     own = {buffer.name: index for index, buffer in method.tensors.items()}
     for name, buffer in shared.items():
         if own.setdefault(name, len(values)) == len(values):

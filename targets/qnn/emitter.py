@@ -11,6 +11,7 @@ import numpy as np
 from fxdsl.dialects.errors import CompileError, Refusal, Unsupported
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, Array
+from fxdsl.proof.errors import VendorError
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn import htp, tensors
 from fxdsl.targets.qnn.compiler import Compiler, Op, Tensor
@@ -57,7 +58,7 @@ def compile_context(graphs: Sequence[Graph], options: bytes, target: str) -> Con
             raise Unsupported(target, refusals, "Change these lines, or their types and sizes.")
         if not (context := compiler.call("compile")):
             errors = dict.fromkeys(_ERROR.findall(compiler.output))
-            raise CompileError("\n  ".join(["HTP could not compile the graph:", *errors][:10]))
+            raise VendorError("\n  ".join(["HTP could not compile the graph:", *errors][:10]))
         log, cycles = compiler.output, compiler.call("cycles")
     if len(context) > MAX_CONTEXT_BYTES:
         raise CompileError(

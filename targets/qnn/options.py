@@ -9,10 +9,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from fxdsl.targets.flatbuffer import Table, to_flatbuffer
+from fxdsl.dialects.errors import CompileError
+from fxdsl.targets.flatbuffer import Reader, Table, to_flatbuffer
 from fxdsl.targets.options import Options, option
 from fxdsl.targets.qnn.htp import OpPackage
-from fxdsl.targets.qnn.socs import Soc
+from fxdsl.targets.qnn.socs import SOCS, Soc
 
 SPEC_KEY = "qnn_compile_spec"
 ERRORS, INFORMATION = 1, 3  # log levels
@@ -87,6 +88,31 @@ def compile_spec(
             11: {0: builds},
         }
     )
+
+
+def read_compile_spec(spec: bytes) -> tuple[str, dict[str, Any]]:
+    """The SoC's name and the options, from a spec that ExecuTorch's Qualcomm backend has made."""
+    root = Reader.root(spec)
+    soc, backend = root.table(0), root.table(1)
+    htp, names = backend.table(1), {known.model: name for name, known in SOCS.items()}
+    lacking = {
+        "a backend other than HTP": backend.scalar(0, np.int32) != _HTP_BACKEND,
+        "an unknown SoC": soc.scalar(0, np.int32) not in names,
+        "online_prepare": root.scalar(4, bool),
+        "dump_intermediate_outputs": root.scalar(5, bool),
+        "saver": root.scalar(9, bool),
+        "a signed PD session": htp.scalar(3, np.int32),
+        "use_slc_allocator": htp.scalar(9, bool),
+    }
+    if asked := [feature for feature, is_set in lacking.items() if is_set]:
+        raise CompileError(f"the compile spec asks for {' and '.join(asked)}, which fxdsl lacks")
+    return names[soc.scalar(0, np.int32)], {
+        "performance_mode": get_args(PerformanceMode)[htp.scalar(1, np.int32)],
+        "profiling": get_args(Profiling)[root.scalar(6, np.int32)],
+        "shared_buffers": bool(root.scalar(7, bool)),
+        "bandwidth_compression": bool(htp.scalar(5, bool)),
+        "vtcm_mb": soc.table(1).scalar(1, np.uint32) or None,
+    }
 
 
 def _build(package: OpPackage, platform: str) -> Table:

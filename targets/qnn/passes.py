@@ -15,6 +15,8 @@ from fxdsl.targets.dim_orders import APPLY_DIM_ORDERS
 from fxdsl.targets.qnn.caches import WRITE_CACHES_BY_ROWS
 from fxdsl.targets.qnn.float16 import widen_bfloat16
 from fxdsl.targets.qnn.signature import fit_runtime, quantize_ports, use_float16_ports
+from fxdsl.targets.qnn.soc_limits import require_integers
+from fxdsl.targets.qnn.socs import Soc
 
 
 @define_pass("widen-bfloat16")
@@ -45,7 +47,9 @@ def FIT_RUNTIME(module: ModuleOp) -> None:
         fit_runtime(function)
 
 
-def lowering_steps(preparations: RuleSet, rules: RuleSet, target: str, io: str) -> Sequence[Pass]:
+def lowering_steps(
+    preparations: RuleSet, rules: RuleSet, target: str, soc: Soc, io: str
+) -> Sequence[Pass]:
     @define_pass(preparations.name, preparations)
     def prepare(module: ModuleOp) -> None:
         """Fits constants to float16, and quantized types to the encodings that HTP has."""
@@ -55,6 +59,8 @@ def lowering_steps(preparations: RuleSet, rules: RuleSet, target: str, io: str) 
     def convert(module: ModuleOp) -> None:
         """Rewrites each `nn` op to `qnn` ops, or lists all that HTP cannot run."""
         lower(module, rules, target)
+        if not soc.has_float16:
+            require_integers(module, target)
 
     return [
         APPLY_DIM_ORDERS,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -38,6 +39,7 @@ class QnnTarget(Target):
     """Whether methods have one copy of their weights, which only a device can load."""
     options: QnnOptions = field(default=QnnOptions(), kw_only=True)  # pyright: ignore
 
+    dialect = "qnn"
     suffixes = (".pte", ".bin")
     backend = htp.BACKEND
     precision = F16
@@ -61,6 +63,9 @@ class QnnTarget(Target):
 
     def repairs(self) -> RuleSet:
         return rules_for(self.soc).repairs
+
+    def in_one_delegate(self) -> Self:
+        return self.with_options({"context_mb": MAX_CONTEXT_BYTES >> 20})
 
     def workarounds(self) -> Collection[str]:
         return ERRATA
@@ -86,10 +91,13 @@ class QnnTarget(Target):
         # `self.rules` may put a user's rule before a built-in one, or leave that one out.
         first = [rule for rule in own.lowering.rules if rule not in own.legal.rules]
         everything = RuleSet.of(own.lowering.name, *first, self.rules)
-        steps = lowering_steps(own.preparations, everything, self.name, self.options.io)
+        steps = lowering_steps(own.preparations, everything, self.name, self.soc, self.options.io)
         doc = "Rewrites `nn` to the `qnn` dialect, or lists every op that HTP cannot run."
         whole = Pass.sequence(everything.name, steps, doc, rules=everything)
         return [*tuning.BEFORE_LOWERING, whole]
+
+    def load(self, data: bytes, suffix: str) -> Runner | None:
+        return load(data, suffix) if suffix in self.suffixes else None
 
     def load_program(self, pte: bytes) -> Runner:
         return Emulator(pte)

@@ -6,7 +6,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.errors import CompileError, Refusal, Unsupported
+from fxdsl.dialects.function import all_ops
 from fxdsl.lowering.conversion import lower
 from fxdsl.lowering.decompose.narrowing import NARROW_SIGNATURES
 from fxdsl.lowering.passes import Pass, define_pass, run_passes
@@ -22,6 +23,7 @@ from fxdsl.targets.tosa.integer.tables import FUSE_TABLES
 from fxdsl.targets.tosa.methods import graphs, initial_state
 from fxdsl.targets.tosa.rules import RULES
 from fxdsl.targets.tosa.runner import ReferenceModel
+from fxdsl.targets.tosa.upstream.raising import RAISE_TOSA
 from fxdsl.targets.tosa.writer import write
 
 
@@ -80,11 +82,31 @@ class TosaBinary(Binary):
         return self.costs
 
 
+@define_pass("refuse-floats")
+def REFUSE_FLOATS(module: ModuleOp) -> None:
+    """Lists the ops that TOSA's integer profile lacks, for a consumer that has only that."""
+    refusals = [
+        Refusal(op.signature, "TOSA's integer profile has no floats", op.source)
+        for op in all_ops(module)
+        if not op.kind.is_constant
+        and any(v.is_float and not (v.quant or v.constant) for v in (*op.inputs, *op.outputs))
+    ]
+    if refusals:
+        raise Unsupported("tosa", refusals, "Quantize the model, or add the FP profile.")
+
+
+@dataclass(frozen=True)
 class TosaTarget(Target):
+    has_float_profile: bool = field(default=True, kw_only=True)
+
+    dialect = "tosa"
     suffixes = (".tosa", ".pte")
     backend = "TOSABackend"
     is_exact_in_float = True
-    integers = IntegerFormats(wide_sums=True)
+
+    @property
+    def integers(self) -> IntegerFormats:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return IntegerFormats(has_float=self.has_float_profile, mixes_widths=True, has_tables=True)
 
     @property
     def narrows_delegate_integers(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -93,7 +115,11 @@ class TosaTarget(Target):
 
     def lowering_passes(self) -> Sequence[Pass]:
         lowering = lowering_pass(self.rules, self.name)
-        return [APPLY_DIM_ORDERS, NARROW_SIGNATURES, QUANTIZE_SIGNATURES, FUSE_TABLES, lowering]
+        signatures = APPLY_DIM_ORDERS, NARROW_SIGNATURES, QUANTIZE_SIGNATURES
+        return [*signatures, FUSE_TABLES, *[REFUSE_FLOATS] * (not self.has_float_profile), lowering]
+
+    def load(self, data: bytes, suffix: str) -> Runner | None:
+        return load(data, suffix) if suffix == ".tosa" else None
 
     def emit(self, module: ModuleOp) -> Binary:
         return TosaBinary(module, write(module))
@@ -109,4 +135,4 @@ def load(data: bytes, suffix: str) -> Runner:
     return ReferenceModel(data)
 
 
-PASSES = list(make_target("tosa").lowering_passes())
+PASSES = [*make_target("tosa").lowering_passes(), RAISE_TOSA]

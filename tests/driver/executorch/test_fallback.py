@@ -1,13 +1,19 @@
 """`fallback=True`: what a target lacks runs on the CPU."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
 import fxdsl
-from tests.support import assert_matches, assert_on_target, eager, export
+from fxdsl.dialects import nn as ops
+from fxdsl.lowering.rules import RuleSet, rule
+from fxdsl.targets.pte.reader import Program
+from fxdsl.targets.qnn import dialect as qnn
+from fxdsl.targets.qnn.target import make_target
+from tests.support import Call, assert_matches, assert_on_target, eager, export
 
 
 def in_float64(x):
@@ -121,3 +127,65 @@ def test_an_op_that_the_cpu_lacks_too_is_refused():
     program = export(lambda x: torch.linalg.eigvalsh(x @ x.t()), [torch.ones(2, 2)])
     with pytest.raises(fxdsl.CompileError, match="eigh"):
         fxdsl.compile(program, target="tosa", fallback=True)
+
+
+def test_a_generator_may_reuse_its_buffer():
+    model, samples = Mixed(), [(torch.randn(2, 8) * scale,) for scale in (1, 1, 0.01)]
+
+    def reusing():
+        buffer = torch.empty(2, 8)
+        yield from ((buffer.copy_(x),) for (x,) in samples)
+
+    options = {"target": "tosa", "fallback": True, "quantize": "int8", "check": False}
+    results = [
+        fxdsl.compile(model, samples[0], calibration=data, **options).run(*samples[0])
+        for data in (samples, reusing())
+    ]
+    assert torch.equal(*results)
+
+
+def test_buffers_of_one_name_in_different_modules_stay_apart():
+    def count(x, total):
+        return total.add_(in_float64(x.exp())) * 2
+
+    models = {name: Call(count, total=torch.ones(2)) for name in ("first", "second")}
+    programs = {name: export(model, [torch.ones(2)]) for name, model in models.items()}
+    artifact, x = fxdsl.compile(programs, target="qnn", fallback=True), torch.rand(2)
+    for name in ("first", "first", "second"):
+        assert_matches(models[name](x), artifact.run(x, method=name), 40)
+
+
+def test_the_parts_and_the_whole_are_proven():
+    artifact = fxdsl.compile(Mixed(), (torch.randn(2, 8),), target="qnn", fallback=True)
+    proven = artifact.report()["proof"]["methods"]
+    assert list(proven) == ["forward.0", "forward.1", "forward"]
+    assert proven["forward"]["calls"][0]["results"]["output 0"]["sqnr"] > 40
+
+
+def test_rounding_that_the_cpu_magnifies_is_refused():
+    model, x = Call(lambda x: (x.exp().double() * 1e4).sin().float()), torch.rand(16)
+    with pytest.raises(fxdsl.CompileError, match="magnify their rounding"):
+        fxdsl.compile(model, (x,), target="qnn", fallback=True)
+    fxdsl.compile(model, (x,), target="qnn", fallback=True, check=False)
+
+
+def test_what_htps_validator_refuses_goes_to_the_cpu():
+    @rule(ops.softmax)
+    def lower_softmax_on_any_axis(x, axis, op):
+        return qnn.Softmax(x, axis=axis, out=op.output.type)
+
+    base = make_target("qnn")
+    target = replace(base, rules=RuleSet.of("mine", lower_softmax_on_any_axis, base.rules))
+    model, x = Call(lambda x: x.exp().softmax(0).tanh()), torch.randn(3, 4)
+    report = assert_on_target(target, model, [x], 40, fallback=True).report()
+    assert [(op["op"], op["reason"][:14]) for op in report["cpu"]] == [
+        ("softmax.int", "HTP refuses it")
+    ]
+
+
+def test_channels_last_images_keep_their_order(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), Call(in_float64))
+    x = torch.randn(1, 3, 2, 5).to(memory_format=torch.channels_last)
+    assert_on_target("qnn", model, [x], fallback=True).save(path := tmp_path / "model.pte")
+    method = Program(path.read_bytes()).methods["forward"]
+    assert [port.dim_order for port in (*method.inputs, *method.outputs)] == [(0, 2, 3, 1)] * 2

@@ -1,5 +1,7 @@
 """`fxdsl.Partitioner` in ExecuTorch's own flow."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from executorch.exir import to_edge, to_edge_transform_and_lower
@@ -8,13 +10,17 @@ from executorch.exir.lowered_backend_module import get_lowered_submodules
 from torch import nn
 
 import fxdsl
+from fxdsl.dialects import nn as ops
+from fxdsl.lowering.rules import RuleSet, rule
+from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.target import load as load_qnn
+from fxdsl.targets.qnn.target import make_target
 from fxdsl.targets.tosa.target import load as load_tosa
 from tests.support import Call, assert_matches, eager, export
 
 
-def lower(model, inputs, target):
-    partitioner = fxdsl.Partitioner(target)
+def lower(model, inputs, target, **arguments):
+    partitioner = fxdsl.Partitioner(target, **arguments)
     edge = to_edge_transform_and_lower(export(model, inputs), partitioner=[partitioner])
     return edge, partitioner.report()
 
@@ -104,12 +110,15 @@ def test_channels_last_tensors_are_read_as_they_lie_in_memory():
     assert_matches(eager(model, (x,)).permute(0, 2, 3, 1), y, 100)
 
 
-def test_a_branch_is_delegated_whole_or_not_at_all():
+def test_a_branch_or_loop_is_delegated_whole_or_not_at_all():
     def model(x):
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,))
 
+    def loop(x):
+        return torch.while_loop(lambda y: y.sum() < 9, lambda y: (y * 2,), (x.exp(),))
+
     assert cpu_ops(lower(model, (torch.ones(2),), "tosa")[0]) == []
-    assert cpu_ops(lower(model, (torch.ones(2),), "vgf")[0]) == ["cond"]
+    assert cpu_ops(lower(loop, (torch.ones(2),), "vgf")[0])[0] == "while_loop"
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "vgf"])
@@ -150,3 +159,57 @@ def test_a_buffer_that_another_method_writes_is_no_constant():
     programs = {"read": export(reader, [total + 1]), "write": export(writer, [total + 1])}
     edge = to_edge_transform_and_lower(programs, partitioner=[fxdsl.Partitioner("tosa")])
     assert list(edge.exported_program("read").state_dict) == ["total"]
+
+
+def test_a_buffer_starts_from_its_value():
+    model, x = Call(lambda x, total: total.add_(x) * 2, total=torch.full([2], 100.0)), torch.ones(2)
+    assert_matches(eager(model, (x,)), run_on_htp(lower(model, (x,), "qnn")[0], x), 50)
+
+
+def test_tensors_bind_in_executorchs_order_and_are_proven_on_real_values():
+    def model(a, b, c):
+        late = (c.exp() + b).log()
+        return in_float64(late) - a, b * 3, late
+
+    inputs = torch.rand(2), torch.rand(3, 2), torch.rand(1)
+    edge, report = lower(model, inputs, "qnn")
+    assert_matches(model(*inputs), run_on_htp(edge, *inputs), 45)
+    proven = report["proof"]["methods"].values()
+    assert [part["calls"][0]["input"] for part in proven] == ["example input"] * 2
+
+
+def test_channels_last_tensors_on_htp():
+    model, x = nn.Conv2d(3, 4, 1), torch.randn(1, 3, 2, 5).to(memory_format=torch.channels_last)
+    assert_matches(eager(model, (x,)), run_on_htp(lower(model, (x,), "qnn")[0], x), 45)
+
+
+def test_a_wrong_delegate_is_never_made_unless_the_check_is_off():
+    @rule(ops.sin)
+    def lower_sin_wrongly(x, op):
+        return qnn.Cos(x, out=op.output.type)
+
+    base, x = make_target("qnn"), torch.rand(8)
+    target = replace(base, rules=RuleSet.of("mine", lower_sin_wrongly, base.rules))
+    edge, report = lower(torch.sin, (x,), target, check=False)
+    assert_matches(x.cos(), run_on_htp(edge, x), 40)
+    assert report["proof"]["unproven"] == ["nothing was run, since check=False"]
+    with pytest.raises(fxdsl.CompileError, match="lower-sin-wrongly"):
+        lower(torch.sin, (x,), target)
+
+
+def test_samples_serve_where_executorch_has_no_examples():
+    x = torch.randn(2, 8)
+    partitioner = fxdsl.Partitioner("qnn", samples=((x + n,) for n in range(3)))
+    to_edge(export(Block(), (x,))).to_backend(partitioner)
+    (proven,) = partitioner.report()["proof"]["methods"].values()
+    assert [call["input"] for call in proven["calls"]] == ["given input"] * 3
+    with pytest.raises(fxdsl.CompileError, match="none of the samples"):
+        lower(Block(), (x,), "qnn", samples=[(x[0],)])
+
+
+def test_options_reach_the_delegate():
+    edge, _ = lower(torch.tanh, (torch.ones(2),), "qnn", options={"performance_mode": "balanced"})
+    reread = fxdsl.Partitioner(delegates(edge)[0].compile_specs)
+    assert reread.target.options.performance_mode == "balanced"
+    with pytest.raises(fxdsl.CompileError, match="cannot change the model's types"):
+        fxdsl.Partitioner("qnn", options={"io": "float16"})

@@ -1,1 +1,0 @@
-from fxdsl.targets.flatbuffer import Layout, Ref  # noqa: F401
