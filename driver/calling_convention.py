@@ -14,7 +14,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.types import Array, Shape, TensorType
 from fxdsl.frontend.sizes import user_inputs
-from fxdsl.frontend.tensors import to_numpy, to_torch
+from fxdsl.frontend.tensors import as_complex, to_numpy, to_torch
 from fxdsl.frontend.torch_internals import pytree
 
 
@@ -138,7 +138,7 @@ class Convention:
         for index, value in (self.fixed_outputs or {}).items():
             leaves.insert(index, value)
         for index in self.complex_outputs:
-            leaves[index] = torch.view_as_complex(leaves[index].contiguous())
+            leaves[index] = as_complex(leaves[index])
         if self.output_tree is None:
             return leaves[0] if len(leaves) == 1 else tuple(leaves)
         return pytree.tree_unflatten(leaves, self.output_tree)

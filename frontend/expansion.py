@@ -14,7 +14,7 @@ from fxdsl.dialects.types import TensorType
 from fxdsl.frontend.complex_values import Complex, ComplexType
 from fxdsl.frontend.operands import Scalar, as_tensor, known
 from fxdsl.frontend.steps import FlatGraph
-from fxdsl.frontend.tensors import TORCH_DTYPES, to_numpy, to_torch
+from fxdsl.frontend.tensors import TORCH_DTYPES, as_complex, to_numpy, to_torch
 from fxdsl.frontend.torch_internals import (
     OpOverload,
     fake_tensor_mode,
@@ -96,7 +96,7 @@ def run_on_constants(op: OpOverload, args: Any, kwargs: Any) -> Any:
 
     def data_of(x: Value | Complex) -> torch.Tensor:
         data = to_torch(arrays[x])  # pyright: ignore[reportArgumentType]
-        return torch.view_as_complex(data.contiguous()) if isinstance(x, Complex) else data
+        return as_complex(data) if isinstance(x, Complex) else data
 
     args, kwargs = pytree.tree_map_only((Value, Complex), data_of, (args, kwargs))
     try:

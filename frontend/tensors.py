@@ -49,4 +49,10 @@ def to_torch(array: Array) -> torch.Tensor:
 def like_example(tensor: torch.Tensor, example: object) -> torch.Tensor:
     """Makes the pairs in the last axis complex again, if `example` is complex."""
     is_complex = isinstance(example, torch.Tensor) and example.is_complex()
-    return torch.view_as_complex(tensor.contiguous()) if is_complex else tensor
+    return as_complex(tensor) if is_complex else tensor
+
+
+def as_complex(pairs: torch.Tensor) -> torch.Tensor:
+    """`torch.view_as_complex`, which copies if the strides allow no view."""
+    is_viewable = pairs.stride(-1) == 1 and all(n % 2 == 0 for n in pairs.stride()[:-1])
+    return torch.view_as_complex(pairs) if is_viewable else torch.complex(*pairs.unbind(-1))

@@ -299,3 +299,29 @@ def _put_where(x: Value, axis: int, mask: Value, values: Value) -> Value:
     refuse_unless(axis == 0, "a mask that depends on the inputs must index the first axes")
     values = broadcast(values, (*rows, *x.shape[x.rank - inner :]))
     return masked_scatter(x, mask, values, x.type)
+
+
+@imports("put")
+def put(x: Value, indices: Value, source: Value, accumulate: bool = False) -> Value:
+    if indices.size == 0:
+        return x
+    flat, places, values = (reshape(v, [v.size]) for v in (x, indices, source))
+    return reshape(index_put(flat, [places], values, accumulate), x.shape)
+
+
+def _within_bounds(x: Value, indices: Indices) -> Indices:
+    pairs = zip(indices, x.shape)
+    return [index and nn.clamp(index, min=-size, max=size - 1) for index, size in pairs]
+
+
+@imports("_unsafe_masked_index")
+def masked_index(x: Value, mask: Value, indices: Indices, fill: float, out: TensorType) -> Value:
+    """Where the mask is false, an index may be out of range."""
+    picked = index(x, _within_bounds(x, indices)) if x.size else cast(fill, x.dtype)
+    return broadcast(nn.select(mask, picked, cast(fill, x.dtype)), out.shape)
+
+
+@imports("_unsafe_masked_index_put_accumulate")
+def masked_index_add(x: Value, mask: Value, indices: Indices, values: Value) -> Value:
+    values = nn.select(mask, values, cast(0, values.dtype))
+    return index_put(x, _within_bounds(x, indices), values, accumulate=True)

@@ -1,5 +1,6 @@
 """Sorting, searching and running extremes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,11 @@ from fxdsl.frontend.operands import (
     iota,
     narrow,
     opmath,
+    pad_axis,
     promoted,
     reshape,
 )
-from fxdsl.frontend.table import imports, refuse_unless
+from fxdsl.frontend.table import imports
 
 Types = list[TensorType]
 
@@ -73,11 +75,48 @@ def median_along(x: Value, dim: int, keepdim: bool = False, *, out: Types) -> An
     return _picked(x, dim, indices, out)
 
 
-@imports("median.default")
-def median(x: Value, out: TensorType) -> Value:
+@imports("nanmedian.dim")
+def nanmedian_along(x: Value, dim: int, keepdim: bool = False, *, out: Types) -> Any:
+    """NaN sorts last, so the median lies halfway through the others."""
+    x, axis = at_least_1d(x), axis_of(x, dim)
+    count = nn.sum(cast(nn.equal(x, x), I32), axes=[axis])
+    middle = nn.clamp(count - 1, min=0) / 2
+    return _picked(x, dim, nn.gather_elements(_order(x, dim, None, False), middle, axis=axis), out)
+
+
+def _of_all(along_axis: Callable[..., Any], x: Value, out: TensorType) -> Value:
     if x.size == 0:
         return full((), np.nan, out.dtype)
-    return median_along(reshape(x, [x.size]), 0, out=[out, out])[0]()
+    return along_axis(reshape(x, [x.size]), 0, out=[out, out])[0]()
+
+
+imports("median.default")(lambda x, out: _of_all(median_along, x, out))
+imports("nanmedian.default")(lambda x, out: _of_all(nanmedian_along, x, out))
+
+
+@imports("mode")
+def mode(x: Value, dim: int = -1, keepdim: bool = False, *, out: Types) -> Any:
+    """The least of the most frequent values, at its last place: where the longest run ends."""
+    x, axis = at_least_1d(x), axis_of(x, dim)
+    order, size = _order(x, dim, None, False), x.shape[axis]
+    values = nn.gather_elements(cast(x, opmath(x.dtype)), order, axis=axis)
+    places = along(iota(size), axis, x.rank)
+    starts = nn.select(nn.equal(values, pad_axis(values, axis, 1, -1)), 0, places)
+    ends = nn.argmax(places - _scan(starts, axis, nn.maximum), axis=axis)
+    return _picked(x, dim, nn.gather_elements(order, ends, axis=axis), out)
+
+
+@imports("nonzero_static")
+def nonzero_static(x: Value, *, size: int, fill_value: int = -1, out: TensorType) -> Value:
+    """Result k lies at the number of elements whose running count of nonzeros is at most k."""
+    if x.size == 0:
+        return full(out.shape, fill_value, out.dtype)
+    counts = nn.cumsum(cast(cast(reshape(x, [x.size]), BOOL), I32), axis=0)
+    flat = nn.sum(cast(counts <= np.arange(size)[:, None], I32), axes=[1])
+    strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)])
+    places = flat / strides
+    places = places - places / np.array(x.shape) * np.array(x.shape)
+    return cast(nn.select(flat < x.size, places, fill_value), out.dtype)
 
 
 @imports("searchsorted")
@@ -97,10 +136,16 @@ imports("bucketize")(lambda x, edges, *, out, **options: searchsorted(edges, x, 
 
 @imports("histc")
 def histc(x: Value, bins: int = 100, low: float = 0, high: float = 0) -> Value:
-    refuse_unless(low < high, "its range must be given")
+    if x.size == 0:
+        return full((bins,), 0, x.dtype)
     values = reshape(cast(x, F32), (1, x.size))
-    places = nn.clamp(nn.floor((values - low) * bins / (high - low)), max=bins - 1)
-    hits = nn.equal(places, np.arange(bins)[:, None]) & (values <= high)
+    least, most = cast(low, F32), cast(high, F32)
+    if low == high:  # the range of the data, made wider if that is one point
+        least, most = nn.amin(values, axes=[1]), nn.amax(values, axes=[1])
+        margin = cast(nn.equal(least, most), F32)
+        least, most = least - margin, most + margin
+    places = nn.clamp(nn.floor((values - least) * bins / (most - least)), max=bins - 1)
+    hits = nn.equal(places, np.arange(bins)[:, None]) & (values <= most)
     return reshape(cast(nn.sum(cast(hits, I32), axes=[1]), x.dtype), [bins])
 
 
@@ -118,6 +163,15 @@ def _scan(x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Valu
 def cumprod(x: Value, dim: int, *, dtype: Any = None, out: TensorType) -> Value:
     x = at_least_1d(cast(cast(x, out.dtype), opmath(out.dtype)))
     return reshape(cast(_scan(x, axis_of(x, dim), nn.mul), out.dtype), out.shape)
+
+
+@imports("logcumsumexp _logcumsumexp")
+def logcumsumexp(x: Value, dim: int, out: TensorType) -> Value:
+    def combine(a: Value, b: Value) -> Value:  # two equal infinities have no distance
+        return nn.maximum(a, b) + nn.softplus(nn.select(nn.equal(a, b), 0, -nn.abs(a - b)))
+
+    x = at_least_1d(cast(x, opmath(out.dtype)))
+    return reshape(cast(_scan(x, axis_of(x, dim), combine), out.dtype), out.shape)
 
 
 def _running_extreme(name: str, extreme: Callable[[Value, Value], Value]) -> None:

@@ -39,7 +39,7 @@ def _reduction(names: str, kind: OpKind, of_nothing: float) -> Callable[..., Val
 
 _reduction("sum prims::sum", nn.sum, 0)
 _reduction("prod prims::prod", nn.prod, 1)
-_reduction("mean", nn.mean, math.nan)
+mean = _reduction("mean", nn.mean, math.nan)
 amax = _reduction("amax max.default prims::amax", nn.amax, 0)
 amin = _reduction("amin min.default prims::amin", nn.amin, 1)
 
@@ -95,6 +95,11 @@ def var(
         freedom = count - (1 if correction is None else correction)
         result = result * (count / freedom if freedom > 0 else math.inf)
     return reshape(cast(result, out.dtype), out.shape)
+
+
+@imports("var_mean.correction")
+def var_mean(x: Value, dim: Axes = None, *, out: list[TensorType], **options: Any) -> list[Value]:
+    return [var(x, dim, out=out[0], **options), mean(x, dim, out=out[1])]
 
 
 @imports("var.dim")

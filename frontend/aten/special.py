@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
+from typing import Any
 
 import torch
 from numpy.polynomial import chebyshev
@@ -10,7 +11,8 @@ from numpy.polynomial import chebyshev
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import TensorType
-from fxdsl.frontend.aten.functions import function
+from fxdsl.frontend.aten.division import truncate
+from fxdsl.frontend.aten.functions import function, sinh
 from fxdsl.frontend.operands import cast, opmath
 from fxdsl.frontend.table import imports
 
@@ -135,11 +137,54 @@ def polygamma(n: int, x: Value, out: TensorType) -> Value:
     x = cast(x, opmath(out.dtype))
     if n == 0:
         return cast(_digamma(x), out.dtype)
-    # For x < 0, the terms of zeta(n + 1, x) are those of zeta(r) and zeta(1 - r), less zeta(1 - x).
-    s, sign, rest = cast(n + 1, x.dtype), (-1) ** (n + 1), x - nn.floor(x)
-    beyond = _hurwitz_zeta(s, nn.select(x < 0, 1 - x, x))
-    mirror = _hurwitz_zeta(s, rest) + (_hurwitz_zeta(s, 1 - rest) - beyond) * sign
-    return cast(nn.select(x < 0, mirror, beyond) * (sign * math.factorial(n)), out.dtype)
+    s = cast(n + 1, x.dtype)
+    zeta = nn.select(x < 0, _mirrored_zeta(s, x), _hurwitz_zeta(s, x))
+    return cast(zeta * ((-1) ** (n + 1) * math.factorial(n)), out.dtype)
+
+
+def _mirrored_zeta(s: Value, q: Value) -> Value:
+    """For q < 0 with the fraction r, the terms of zeta(r) and zeta(1 - r), less zeta(1 - q)."""
+    rest = q - nn.floor(q)
+    return _hurwitz_zeta(s, rest) + (_hurwitz_zeta(s, 1 - rest) - _hurwitz_zeta(s, 1 - q)) * nn.pow(
+        -1, s
+    )
+
+
+def _zeta(s: Value, q: Value) -> Value:
+    """With PyTorch's poles, and its NaN where the sum diverges or is not real."""
+    is_whole, rest = nn.equal(nn.floor(s), s), q - nn.floor(q)
+    result = nn.select(
+        q < 0, nn.select(is_whole, _mirrored_zeta(s, q), math.nan), _hurwitz_zeta(s, q)
+    )
+    result = nn.select((q <= 0) & nn.equal(rest, 0), math.inf, result)
+    return nn.select(s > 1, result, nn.select(nn.equal(s, 1), cast(math.inf, s.dtype), math.nan))
+
+
+def _sinc(x: Value) -> Value:
+    return nn.select(nn.equal(x, 0), 1, nn.sin(x) / x)
+
+
+def _second_kind(x: Value, n: Value) -> Value:
+    """Chebyshev's U(n), for n >= -2: sin((n + 1) * t) / sin(t) at x = cos(t), or with sinh."""
+    size, count = nn.abs(x), n + 1
+    sine = nn.sqrt(nn.abs((1 - size) * (1 + size)))
+    inside, outside = nn.sin(count * nn.atan(sine / size)), sinh(count * nn.log(size + sine))
+    result = nn.select(sine > 0, nn.select(size < 1, inside, outside) / sine, count)
+    return nn.select((x < 0) & (n * 0.5 > nn.floor(n * 0.5)), -result, result)
+
+
+_CHEBYSHEV: dict[str, Callable[[Value], Any]] = {
+    "t": lambda x: -x,
+    "u": lambda x: 0,
+    "v": lambda x: -1,
+    "w": lambda x: 1,
+}
+"""Each kind of Chebyshev polynomial is U(n) + U(n - 1) times this (DLMF 18.9)."""
+
+
+def _chebyshev(factor: Callable[[Value], Any], x: Value, n: Value) -> Value:
+    n = truncate(n)
+    return nn.select(n < 0, 0, _second_kind(x, n) + _second_kind(x, n - 1) * factor(x))
 
 
 function("erfinv erf_inv", lambda x: _normal_quantile(x, (1 - x) * (1 + x)) * math.sqrt(0.5))
@@ -151,3 +196,11 @@ function("i0 special_modified_bessel_i0 bessel_i0", lambda x: _i0e(x) * nn.exp(n
 function("special_i1 special_modified_bessel_i1 bessel_i1", lambda x: _i1e(x) * nn.exp(nn.abs(x)))
 function("lgamma", _lgamma)
 function("digamma", _digamma)
+function("special_zeta zeta", _zeta)
+function("special_spherical_bessel_j0 spherical_bessel_j0", _sinc)
+for _kind, _formula in _CHEBYSHEV.items():
+    function(f"special_chebyshev_polynomial_{_kind}", partial(_chebyshev, _formula))
+    function(
+        f"special_shifted_chebyshev_polynomial_{_kind}",
+        lambda x, n, formula=_formula: _chebyshev(formula, x * 2 - 1, n),
+    )

@@ -30,6 +30,24 @@ def test_special_functions(function, x):
     torch.testing.assert_close(torch.tensor(actual), expected, rtol=2e-5, atol=1e-5, equal_nan=True)
 
 
+def test_chebyshev_polynomials_and_order_statistics():
+    def model(x, n, ties):
+        kinds = [
+            getattr(special, f"{s}chebyshev_polynomial_{k}")
+            for s in ("", "shifted_")
+            for k in "tuvw"
+        ]
+        holes = x.where(x < 1, torch.nan)
+        return (
+            [kind(x, n) for kind in kinds],
+            (special.zeta(n + 3, x + 0.01), x.logcumsumexp(1), holes.nanmedian(0), x.histc(5)),
+            (ties.mode(1), ties.nonzero_static(size=30), x.put(n[:3].long() + 1, x[0, :3], True)),
+        )
+
+    x, n = torch.linspace(-1.5, 1.5, 49).view(7, 7), torch.arange(-1.0, 6)
+    canonical(model, (x, n, torch.randint(3, (4, 7))), "exported", 80)
+
+
 def test_factorizations():
     def model(a, b):
         positive = a @ a.mT + torch.eye(4)
