@@ -54,6 +54,10 @@ def tensor_names(module: ModuleOp) -> dict[Value, str]:
 
 def write(module: ModuleOp) -> memoryview:
     """The bytes of the file. Weights are read one at a time, straight into them."""
+    for op in all_ops(module):
+        if op.kind.dialect != "tosa":
+            advice = "lower-to-tosa must run, and rules after it must build tosa ops"
+            raise CompileError(f"{op.signature} is not lowered to tosa: {advice}", op.source)
     return _Writer(module).finish()
 
 

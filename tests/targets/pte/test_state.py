@@ -1,5 +1,6 @@
 """State and constant methods under ExecuTorch's `Module`, which Android and iOS apps use."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -7,6 +8,7 @@ from torch import nn
 import fxdsl
 from fxdsl.targets.pte.reader import Program
 from fxdsl.targets.qnn.target import load
+from fxdsl.targets.tosa.runner import ReferenceModel
 from tests.support import Call, assert_matches, export
 from tests.targets.pte.stock_runtime import in_stock_runtime
 
@@ -113,3 +115,31 @@ def test_bad_constant_methods(file, constants, message, tmp_path):
     with pytest.raises(fxdsl.CompileError, match=message):
         artifact.save(tmp_path / file, constant_methods=constants)
     assert not list(tmp_path.iterdir())
+
+
+def _run_on_reference_model(method, state, inputs):
+    """Does what the runtime does with a method of one TOSA delegate."""
+    ((delegate, ports),) = method.calls
+    runner, known = ReferenceModel(delegate.blob), dict(zip(method.inputs, inputs))
+    count = len(runner.input_types())
+    arguments = [state[port.state] if port.state else known[port] for port in ports[:count]]
+    known |= zip(ports[count:], runner.run(arguments), strict=True)
+    for name, rows, indices, axis in method.updates:
+        cache = np.moveaxis(state[name], axis, 0)
+        shape = (*state[name].shape[:axis], -1, *cache.shape[axis + 1 :])
+        cache[known[indices].ravel()] = np.moveaxis(known[rows].reshape(shape), axis, 0)
+    return [known[port] for port in method.outputs]
+
+
+def test_a_tosa_delegate_gives_only_the_new_rows_of_a_cache():
+    def attend(row, at, cache):
+        return cache.index_copy_(2, at, row).sum(2)
+
+    model = Call(attend, cache=torch.randn(1, 2, 64, 3))
+    calls = [(torch.randn(1, 2, 1, 3), torch.tensor([at])) for at in (5, 63, 5)]
+    (method,) = fxdsl.compile(model, calls[0], target="tosa").binary.methods()
+    assert [port.type.size for port in method.calls[0].arguments[3:]] == [6, 6, 1]
+    state = {"cache": model.cache.numpy().copy()}
+    for row, at in calls:
+        actual = _run_on_reference_model(method, state, [row.numpy(), at.int().numpy()])
+        assert_matches([model(row, at), model.cache], [actual, state], 100)
