@@ -1,4 +1,4 @@
-"""The `nn` dialect: composite ops that say what a model means, over a few dozen primitives.
+"""The `nn` dialect: composite ops that say what a model computes, over a few dozen primitives.
 
 Axes are never negative, operands never need promotion, and convolutions are channels-last.
 """
@@ -13,5 +13,5 @@ from fxdsl.dialects.nn.reductions import *
 from fxdsl.dialects.nn.windows import *
 
 COMPUTING_OPS = tuple(kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning)
-"""The built-in ops that have a NumPy meaning: all but constants, state and control flow."""
+"""The built-in ops that have a reference implementation: not constants, state or control flow."""
 ELEMENTWISE_OPS = tuple(kind for kind in COMPUTING_OPS if kind.elementwise)

@@ -1,4 +1,4 @@
-"""Constants, state and control flow. The interpreter gives these their meaning."""
+"""Constants, state and control flow. The interpreter itself implements these."""
 
 import typing
 from typing import Any

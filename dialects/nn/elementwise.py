@@ -18,14 +18,14 @@ _BITS = INTEGERS | {BOOL}
 def _op(
     name: str,
     operands: str,
-    meaning: Callable[..., Any],
+    reference: Callable[..., Any],
     allowed: Collection[DType],
     doc: str,
     result: DType | None = None,
     **traits: Any,
 ) -> OpKind:
     infer = broadcasting(allowed, result)
-    fields = {"doc": doc, "infer": infer, "meaning": meaning, "elementwise": True}
+    fields = {"doc": doc, "infer": infer, "meaning": reference, "elementwise": True}
     return declare_op(f"nn.{name}", operands, **fields, **traits)
 
 

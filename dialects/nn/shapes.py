@@ -1,4 +1,4 @@
-"""The pieces that type rules and meanings are made of."""
+"""The pieces that type rules and reference implementations are made of."""
 
 import math
 from collections.abc import Callable, Collection, Iterable

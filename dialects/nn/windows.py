@@ -12,16 +12,19 @@ from fxdsl.dialects.nn.shapes import NUMBERS, common_dtype
 from fxdsl.dialects.types import FLOATS, Array, Shape, TensorType, finite_range, tensor
 
 
-def reach(kernel: Shape, dilations: Shape) -> Shape:
+def receptive_field(kernel: Shape, dilations: Shape) -> Shape:
     """How many elements a window spans."""
     return tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations))
+
+
+reach = receptive_field
 
 
 def window_counts(
     space: Shape, kernel: Shape, strides: Shape, before: Shape, after: Shape, dilations: Shape
 ) -> Shape:
     """How many windows fit along each axis. What is left over at the end is not read."""
-    axes = zip(space, reach(kernel, dilations), strides, before, after)
+    axes = zip(space, receptive_field(kernel, dilations), strides, before, after)
     return tuple((n + low + high - span) // stride + 1 for n, span, stride, low, high in axes)
 
 
@@ -106,7 +109,9 @@ def conv(
 
 
 def _spread(space: Shape, kernel: Shape, strides: Shape, dilations: Shape) -> Shape:
-    return tuple((n - 1) * s + span for n, s, span in zip(space, strides, reach(kernel, dilations)))
+    return tuple(
+        (n - 1) * s + span for n, s, span in zip(space, strides, receptive_field(kernel, dilations))
+    )
 
 
 def _conv_transpose_type(

@@ -9,7 +9,7 @@ import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.nn.windows import reach
+from fxdsl.dialects.nn.windows import receptive_field
 from fxdsl.dialects.types import I64, Array, Shape, TensorType
 from fxdsl.frontend.operands import move_axis, reshape
 from fxdsl.frontend.table import imports
@@ -44,7 +44,7 @@ def conv(
     count = weight.rank - 2
     window = {"strides": _each(stride, count), "dilations": _each(dilation, count)}
     if padding == "same":
-        spans = reach(weight.shape[2:], window["dilations"])
+        spans = receptive_field(weight.shape[2:], window["dilations"])
         before, after = tuple((n - 1) // 2 for n in spans), tuple(n // 2 for n in spans)
     else:
         before = after = _each(0 if isinstance(padding, str) else padding, count)
@@ -94,7 +94,7 @@ class _Window:
         self.kernel, self.strides = _each(kernel, count), _each(stride or kernel, count)
         self.padding, self.dilations = _each(padding, count), _each(dilation, count)
         self.space, self.counts = x.shape[-count:], out.shape[-count:]
-        spans = reach(self.kernel, self.dilations)
+        spans = receptive_field(self.kernel, self.dilations)
         axes = zip(self.counts, self.strides, spans, self.space, self.padding)
         self.overhang = [
             max((n - 1) * s + k - size - 2 * p, 0) if ceil_mode else 0 for n, s, k, size, p in axes

@@ -29,19 +29,19 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 @ARITHMETIC.rule(nn.neg)
 def neg_to_mul(x: Value) -> Value:
-    """x * -1"""
+    """`-x` becomes `x * -1`."""
     return x * -1
 
 
 @ARITHMETIC.rule(nn.abs)
 def abs_to_maximum(x: Value) -> Value:
-    """The larger of x and -x."""
+    """`abs(x)` becomes `maximum(x, -x)`, or `x` itself if it is unsigned."""
     return x if finite_range(x.dtype)[0] == 0 else nn.maximum(x, -x)
 
 
 @ARITHMETIC.rule(nn.clamp)
 def clamp_to_maximum(x: Value, min: float, max: float) -> Value:
-    """A maximum and a minimum, where they can matter."""
+    """`clamp(x, a, b)` becomes `minimum(maximum(x, a), b)`, less any bound that cannot matter."""
     lowest, highest = finite_range(x.dtype)
     x = nn.maximum(x, min) if min >= lowest else x
     return nn.minimum(x, max) if max <= highest else x
@@ -49,7 +49,10 @@ def clamp_to_maximum(x: Value, min: float, max: float) -> Value:
 
 @ARITHMETIC.rule(nn.div)
 def div_to_reciprocal(a: Value, b: Value, op: TensorOp) -> Value:
-    """a * (1 / b). Where the quotient is then rounded, one that is whole is made exact."""
+    """`a / b` becomes `a * reciprocal(b)`.
+
+    If the quotient is then rounded, one that should be whole is made exactly so.
+    """
     require(a.is_float, "it is on integers")
     quotient = a * nn.reciprocal(b)
     rounding = (nn.floor, nn.ceil, nn.cast, nn.abs)
@@ -61,13 +64,13 @@ def div_to_reciprocal(a: Value, b: Value, op: TensorOp) -> Value:
 
 @ARITHMETIC.rule(nn.sqrt)
 def sqrt_to_rsqrt(x: Value) -> Value:
-    """1 / rsqrt(x), which unlike x * rsqrt(x) is right at zero and infinity."""
+    """`sqrt(x)` becomes `reciprocal(rsqrt(x))`: `x * rsqrt(x)` is wrong at zero and infinity."""
     return nn.reciprocal(nn.rsqrt(x))
 
 
 @ARITHMETIC.rule(nn.ceil)
 def ceil_to_floor(x: Value) -> Value:
-    """-floor(-x)"""
+    """`ceil(x)` becomes `-floor(-x)`."""
     return -nn.floor(-x)
 
 
@@ -77,7 +80,7 @@ def _is_odd(whole: Value) -> Value:
 
 @ARITHMETIC.rule(nn.round)
 def round_to_floor(x: Value) -> Value:
-    """The floor, or the next integer if that is nearer, or as near and even."""
+    """`round(x)` becomes `floor(x)`, plus one if that is nearer, or as near and even."""
     low = nn.floor(x)
     rest = x - low
     return nn.select((rest > 0.5) | (nn.equal(rest, 0.5) & _is_odd(low)), low + 1, low)
@@ -85,14 +88,14 @@ def round_to_floor(x: Value) -> Value:
 
 @ARITHMETIC.rule(nn.erf)
 def erf_to_tanh(x: Value) -> Value:
-    """The tanh of an odd polynomial. Beyond 4, erf is 1 in float32."""
+    """`erf(x)` becomes `tanh` of an odd polynomial in `x`. Beyond 4, erf is 1 in float32."""
     x = nn.clamp(x, min=-4, max=4)
     return nn.tanh(x * _polynomial(x * x * 0.25, _ERF))
 
 
 @ARITHMETIC.rule(nn.atan)
 def atan_to_polynomial(x: Value) -> Value:
-    """An odd polynomial within [-1, 1], and its complement at 1 / x outside."""
+    """`atan(x)` becomes an odd polynomial `p(x)` on [-1, 1], and `±pi/2 - p(1 / x)` outside."""
     outside = nn.abs(x) > 1
     near = nn.select(outside, nn.reciprocal(x), x)
     angle = near * _polynomial(near * near, _ATAN)
@@ -102,7 +105,7 @@ def atan_to_polynomial(x: Value) -> Value:
 
 @ARITHMETIC.rule(nn.pow)
 def pow_by_squaring(base: Value, exponent: Value, op: TensorOp) -> Value | None:
-    """A constant, whole exponent."""
+    """`x ** n` becomes repeated squaring, for a constant whole `n`."""
     power = exponent.scalar
     if power is None or not float(power).is_integer():
         return None
@@ -117,7 +120,7 @@ def pow_by_squaring(base: Value, exponent: Value, op: TensorOp) -> Value | None:
 
 @ARITHMETIC.rule(nn.pow)
 def pow_to_exp(base: Value, exponent: Value) -> Value:
-    """exp(exponent * log|base|), with the sign and the special cases of C's pow."""
+    """`x ** y` becomes `exp(y * log(abs(x)))`, with the sign and the special cases of C's `pow`."""
     require(base.is_float, "it is on integers")
     is_real = nn.equal(nn.floor(exponent), exponent) | nn.equal(base, -math.inf)
     size = nn.select(is_real, nn.abs(base), base)  # elsewhere, a negative base makes the log NaN

@@ -13,14 +13,14 @@ AXES = RuleSet("move-axes-last")
 
 @AXES.rule(nn.softmax, nn.log_softmax, nn.argsort, quantized=True)
 def move_axis_last(x: Value, axis: int, op: TensorOp) -> Value:
-    """Between two transposes."""
+    """A softmax or sort along an inner axis becomes one along the last, between two transposes."""
     require(axis != x.rank - 1, "the axis is the last already")
     return on_last_axes(x, [axis], lambda moved: like(op, moved, axis=x.rank - 1))
 
 
 @AXES.rule(nn.layer_norm, nn.rms_norm, quantized=True)
 def normalize_last_axis(x: Value, axes: Shape, op: TensorOp) -> Value:
-    """Moves the axes last and merges them into one."""
+    """A norm over any axes becomes one over the last axis, into which they are moved and merged."""
     require(axes != (x.rank - 1,) or x.rank > COMMON_RANK, "it is on the last axis already")
     size = math.prod(x.shape[axis] for axis in axes)
     parameters = [reshaped(parameter, size) for parameter in tuple(op.inputs)[1:]]
@@ -35,7 +35,7 @@ def normalize_last_axis(x: Value, axes: Shape, op: TensorOp) -> Value:
 
 @AXES.rule(nn.group_norm, quantized=True)
 def group_norm_to_2d(x: Value, scale: Value | None, shift: Value | None, op: TensorOp) -> Value:
-    """Any space becomes an image of one row."""
+    """A group norm over any spatial axes becomes one over an image of a single row."""
     require(x.rank != 4, "it is 2-D already")
     image = reshaped(x, x.shape[0], 1, math.prod(x.shape[1:-1]), x.shape[-1])
     return reshaped(like(op, image, scale, shift), *x.shape)

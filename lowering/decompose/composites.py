@@ -45,7 +45,7 @@ def _standardized(x: Value, axes: Shape, eps: float) -> Value:
 @COMPOSITES.rule(nn.rms_norm)
 @in_float32
 def decompose_rms_norm(x: Value, scale: Value | None, axes: Shape, eps: float) -> Value:
-    """Square, mean, add epsilon, rsqrt and scale."""
+    """`rms_norm(x, scale)` becomes `x * rsqrt(mean(x * x) + eps) * scale`."""
     return _affine(_unit_rms(x, axes, eps), scale, None, axes)
 
 
@@ -54,7 +54,10 @@ def decompose_rms_norm(x: Value, scale: Value | None, axes: Shape, eps: float) -
 def decompose_layer_norm(
     x: Value, scale: Value | None, shift: Value | None, axes: Shape, eps: float
 ) -> Value:
-    """Mean, subtract, variance, add epsilon, rsqrt, scale and shift."""
+    """`layer_norm(x, scale, shift)` becomes `d * rsqrt(mean(d * d) + eps) * scale + shift`.
+
+    `d` is `x - mean(x)`.
+    """
     return _affine(_standardized(x, axes, eps), scale, shift, axes)
 
 
@@ -63,7 +66,7 @@ def decompose_layer_norm(
 def decompose_group_norm(
     x: Value, scale: Value | None, shift: Value | None, groups: int, eps: float
 ) -> Value:
-    """A layer norm's steps over each group."""
+    """A group norm becomes a layer norm's steps over each group, and then its scale and shift."""
     shape = x.shape[0], math.prod(x.shape[1:-1]), groups, x.shape[-1] // groups
     normalized = nn.reshape(_standardized(nn.reshape(x, shape=shape), (1, 3), eps), shape=x.shape)
     return _affine(normalized, scale, shift, (x.rank - 1,))
@@ -72,7 +75,7 @@ def decompose_group_norm(
 @COMPOSITES.rule(nn.softmax)
 @in_float32
 def decompose_softmax(x: Value, axis: int) -> Value:
-    """Subtracts the maximum, so that exp cannot overflow."""
+    """`softmax(x)` becomes `e / sum(e)` with `e = exp(x - amax(x))`, which cannot overflow."""
     require(x.size, "it is empty")
     powers = nn.exp(x - nn.amax(x, axes=[axis]))
     return powers * nn.reciprocal(nn.sum(powers, axes=[axis]))
@@ -81,7 +84,7 @@ def decompose_softmax(x: Value, axis: int) -> Value:
 @COMPOSITES.rule(nn.log_softmax)
 @in_float32
 def decompose_log_softmax(x: Value, axis: int) -> Value:
-    """Subtracts the maximum, and then the logarithm of the sum."""
+    """`log_softmax(x)` becomes `d - log(sum(exp(d)))` with `d = x - amax(x)`."""
     require(x.size, "it is empty")
     shifted = x - nn.amax(x, axes=[axis])
     return shifted - nn.log(nn.sum(nn.exp(shifted), axes=[axis]))
@@ -90,14 +93,14 @@ def decompose_log_softmax(x: Value, axis: int) -> Value:
 @COMPOSITES.rule(nn.mean)
 @in_float32
 def decompose_mean(x: Value, axes: Shape) -> Value:
-    """A sum, scaled."""
+    """`mean(x)` becomes `sum(x) * (1 / n)`."""
     count = math.prod(x.shape[axis] for axis in axes)
     return nn.sum(x, axes=axes) * (1 / count if count else math.nan)
 
 
 @COMPOSITES.rule(nn.linear)
 def decompose_linear(x: Value, weight: Value, bias: Value | None) -> Value:
-    """A matmul on the rows of x."""
+    """`linear(x, w, b)` becomes `x @ w.T + b`, on the rows of `x`."""
     rows = nn.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
     product = rows @ nn.transpose(weight, perm=(1, 0))
     product = nn.reshape(product, shape=(*x.shape[:-1], weight.shape[0]))
@@ -112,7 +115,10 @@ def swap_last_axes(x: Value) -> Value:
 def decompose_attention(
     query: Value, key: Value, value: Value, mask: Value | None, scale: float
 ) -> Value:
-    """Two matmuls and a softmax. Query heads that share a key become rows, so no key is copied."""
+    """`attention(q, k, v, mask)` becomes `softmax(q * scale @ k.T + mask) @ v`.
+
+    Query heads that share a key become rows of one matrix, so no key is copied.
+    """
     require(key.size, "there are no keys")
     if query.dtype == BF16:  # whose eight bits cannot tell large scores apart
         wide = [nn.cast(v, dtype=F32) for v in (query, key, value, mask) if v is not None]
@@ -147,7 +153,7 @@ def _may_hide_a_whole_row(mask: Value) -> bool:
 @COMPOSITES.rule(nn.gelu)
 @in_float32
 def decompose_gelu(x: Value, approximate: bool) -> Value:
-    """By erf, or by tanh where the approximation was asked for."""
+    """`gelu(x)` becomes `x * (erf(x / sqrt(2)) + 1) / 2`, or its tanh form if it is approximate."""
     if approximate:
         slope = math.sqrt(2 / math.pi)
         step = nn.tanh(x * (x * x * (0.044715 * slope) + slope))
@@ -158,37 +164,37 @@ def decompose_gelu(x: Value, approximate: bool) -> Value:
 
 @COMPOSITES.rule(nn.silu)
 def decompose_silu(x: Value) -> Value:
-    """x * sigmoid(x)"""
+    """`silu(x)` becomes `x * sigmoid(x)`."""
     return x * nn.sigmoid(x)
 
 
 @COMPOSITES.rule(nn.hardsigmoid)
 def decompose_hardsigmoid(x: Value) -> Value:
-    """A clamp, scaled."""
+    """`hardsigmoid(x)` becomes `clamp(x + 3, 0, 6) / 6`."""
     return nn.clamp(x + 3, min=0, max=6) * (1 / 6)
 
 
 @COMPOSITES.rule(nn.hardswish)
 def decompose_hardswish(x: Value) -> Value:
-    """x * hardsigmoid(x)"""
+    """`hardswish(x)` becomes `x * hardsigmoid(x)`."""
     return x * nn.hardsigmoid(x)
 
 
 @COMPOSITES.rule(nn.leaky_relu)
 def decompose_leaky_relu(x: Value, slope: float) -> Value:
-    """The larger of x and its multiple; for a slope above one, the smaller."""
+    """`leaky_relu(x)` becomes `maximum(x, x * slope)`, or the minimum for a slope above one."""
     return (nn.maximum if slope <= 1 else nn.minimum)(x, x * slope)
 
 
 @COMPOSITES.rule(nn.elu)
 @in_float32
 def decompose_elu(x: Value, alpha: float) -> Value:
-    """The positive part, plus the exponential of the negative part."""
+    """`elu(x)` becomes `max(x, 0) + (exp(min(x, 0)) - 1) * alpha`."""
     return nn.clamp(x, min=0) + (nn.exp(nn.clamp(x, max=0)) - 1) * alpha
 
 
 @COMPOSITES.rule(nn.softplus)
 @in_float32
 def decompose_softplus(x: Value) -> Value:
-    """max(x, 0) + log(1 + exp(-|x|)), which cannot overflow."""
+    """`softplus(x)` becomes `max(x, 0) + log(1 + exp(-abs(x)))`, which cannot overflow."""
     return nn.clamp(x, min=0) + nn.log(nn.exp(-nn.abs(x)) + 1)

@@ -20,6 +20,8 @@ CONTROL_FLOW = RuleSet("inline-control-flow")
 MAX_UNROLLED_OPS = 100_000
 
 _CALLEES = {nn.cond: ("if_true", "if_false"), nn.while_loop: ("test", "body")}
+_ROLES = [role for roles in _CALLEES.values() for role in roles]
+"""A target's own branches and loops name their functions by the same attributes."""
 _HARMLESS_OPERAND = {
     **dict.fromkeys((nn.gather, nn.gather_elements, nn.scatter, nn.scatter_elements), (1, 0)),
     **dict.fromkeys((nn.log, nn.sqrt, nn.rsqrt, nn.reciprocal, nn.pow), (0, 1)),
@@ -103,6 +105,6 @@ def inline_control_flow(module: ModuleOp, is_refused: Callable[[TensorOp], bool]
     rules = RuleSet.of(CONTROL_FLOW.name, CONTROL_FLOW, NOOPS, FOLDING)
     apply_rules(module, rules, where=lambda op: op.kind not in _CALLEES or is_refused(op))
     for function in reversed(functions(module)):
-        called = {op.attrs[role] for op in all_ops(module) for role in _CALLEES.get(op.kind, ())}
+        called = {op.attrs[role] for op in all_ops(module) for role in _ROLES if role in op.attrs}
         if function.is_private and function.name not in called:
             function.op.detach()

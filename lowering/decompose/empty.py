@@ -23,7 +23,7 @@ def _constant(array: Array, type_: TensorType) -> Value:
 
 @EMPTY.rule(any_op(lambda kind: kind.meaning), quantized=True)
 def fold_empty(op: TensorOp) -> Value | None:
-    """An empty result, or one that is made from nothing, such as an empty sum, is a constant."""
+    """An op with an empty result, or on empty operands alone (an empty sum), becomes a constant."""
     if len(op.outputs) != 1:
         return None
     type_ = op.output.type
@@ -37,13 +37,13 @@ def fold_empty(op: TensorOp) -> Value | None:
 
 @EMPTY.rule(nn.scatter, nn.scatter_elements)
 def scatter_nothing(x: Value, updates: Value) -> Value:
-    """Without updates, x stays as it is."""
+    """A scatter of no updates into `x` becomes `x`."""
     require(updates.size == 0, "there are updates")
     return x
 
 
 @EMPTY.rule(nn.linear, nn.conv, nn.conv_transpose, nn.attention)
 def weigh_nothing(bias: Value | None, op: TensorOp) -> Value:
-    """A weighted sum of no terms is its bias, or zero."""
+    """A linear, convolution or attention with no terms to sum becomes its bias, or zeros."""
     require(op.inputs[1].size == 0, "there are terms")
     return nn.broadcast(bias or nn.const(0, op.output.dtype), shape=op.output.shape)

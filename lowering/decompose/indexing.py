@@ -21,7 +21,7 @@ def _flat_indices(x: Value, indices: Value, axis: int) -> Value:
 
 @INDEXING.rule(nn.gather_elements)
 def gather_elements_to_gather(x: Value, indices: Value, axis: int) -> Value:
-    """One gather from the flattened tensor."""
+    """`gather_elements(x, i)` becomes one `gather` from the flattened `x`, at flat indices."""
     picked = nn.gather(reshaped(x, x.size), _flat_indices(x, indices, axis), axis=0)
     return reshaped(picked, *indices.shape)
 
@@ -77,7 +77,7 @@ def _sources(indices: Value, axis: int, size: int) -> Value:
 
 @INDEXING.rule(nn.scatter)
 def scatter_to_gather(x: Value, indices: Value, updates: Value, axis: int) -> Value:
-    """Each slice is picked from x or from the updates."""
+    """`scatter(x, i, updates)` becomes a `gather` of each slice from `concat(x, updates)`."""
     both = nn.concat(x, updates, axis=axis)
     return nn.gather(both, _sources(indices, 0, x.shape[axis]), axis=axis)
 
@@ -86,7 +86,7 @@ def scatter_to_gather(x: Value, indices: Value, updates: Value, axis: int) -> Va
 def scatter_elements_to_gather(
     x: Value, indices: Value, updates: Value, axis: int, reduce: str
 ) -> Value:
-    """Each element is picked from x or from the updates."""
+    """A replacing `scatter_elements` becomes a `gather_elements` from `concat(x, updates)`."""
     require(reduce == "none", "it combines elements")
     both = nn.concat(x, updates, axis=axis)
     return nn.gather_elements(both, _sources(indices, axis, x.shape[axis]), axis=axis)
@@ -96,7 +96,10 @@ def scatter_elements_to_gather(
 def scatter_elements_to_reduction(
     x: Value, indices: Value, updates: Value, axis: int, reduce: str
 ) -> Value:
-    """Each place reduces all updates, with those for other places made neutral."""
+    """A combining `scatter_elements` becomes a reduction over all updates for each element.
+
+    The updates for other elements are replaced by the reduction's neutral value.
+    """
     require(reduce != "none", "it replaces elements")
     lowest, highest = extremes(x.dtype)
     combine, reduction, neutral = {

@@ -39,14 +39,14 @@ def _total(terms: Value) -> Value:
 
 @INTEGER_BITS.rule(nn.not_)
 def not_to_sub(x: Value) -> Value:
-    """-1 - x"""
+    """`~x` on int32 becomes `-1 - x`."""
     _require_int32(x)
     return -1 - x
 
 
 @INTEGER_BITS.rule(nn.and_, nn.or_, nn.xor)
 def bitwise_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
-    """Takes both operands apart, and sums the bits of the result."""
+    """And, or and xor on int32 become arithmetic on the operands' 32 bits, and a weighted sum."""
     _require_int32(a)
     first, second = _bits(a), _bits(b)
     if op.kind is nn.xor:
@@ -58,7 +58,7 @@ def bitwise_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
 
 @INTEGER_BITS.rule(nn.shift_left, nn.shift_right)
 def shift_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
-    """Sums what each bit is worth after the shift, so that no step overflows."""
+    """A shift of an int32 becomes the sum of what each bit is worth after it: no step overflows."""
     _require_int32(a)
     counts = np.arange(33, dtype=I32)[:, None]
     worth = _PLACES << counts if op.kind is nn.shift_left else _PLACES >> counts
@@ -69,7 +69,10 @@ def shift_by_bits(a: Value, b: Value, op: TensorOp) -> Value:
 
 @INTEGER_BITS.rule(nn.pow)
 def integer_pow_by_bits(base: Value, exponent: Value) -> Value:
-    """Squares the base for each bit of the exponent. A negative one leaves only 1 and -1."""
+    """`x ** n` on int32 becomes the product of the squares of `x` that the bits of `n` pick.
+
+    A negative `n` gives zero, unless `x` is 1 or -1.
+    """
     _require_int32(base)
     bits, factors, square = _bits(nn.abs(exponent)), [], base
     for place in range(31):

@@ -18,7 +18,7 @@ MAX_PARTS = 1024
 
 @MOVEMENT.rule(nn.slice)
 def unstride_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> Value:
-    """The first of each `step` elements, which a reshape puts on an axis of their own."""
+    """A slice with a step becomes a reshape to `[..., count, step, ...]` and a plain slice."""
     require(step > 1, "it has no stride")
     require_one_scale(x)
     count = op.output.shape[axis]
@@ -31,14 +31,14 @@ def unstride_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> 
 
 @MOVEMENT.rule(nn.reverse)
 def reverse_to_gather(x: Value, axis: int) -> Value:
-    """A gather of descending indices."""
+    """`reverse(x)` becomes a `gather` at descending constant indices."""
     require_one_scale(x)
     return nn.gather(x, nn.const(np.arange(x.shape[axis])[::-1], I32), axis=axis)
 
 
 @MOVEMENT.rule(nn.gather)
 def gather_to_slices(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
-    """Constant indices: one slice for each run of consecutive ones."""
+    """A `gather` at constant indices becomes a `concat` of one slice per consecutive run."""
     require(indices.constant and indices.size, "the indices are not constant")
     picks = indices.array.ravel()
     require(0 <= picks.min() <= picks.max() < x.shape[axis], "an index is out of range")
@@ -50,7 +50,7 @@ def gather_to_slices(x: Value, indices: Value, axis: int, op: TensorOp) -> Value
 
 @MOVEMENT.rule(nn.pad)
 def pad_to_concat(x: Value, before: Shape, after: Shape, value: float) -> Value:
-    """Constants on both sides."""
+    """`pad(x)` becomes a `concat` of `x` with constants, one axis at a time."""
     fill = x.quant.quantize(np.array(value)) if x.quant else np.array(value).astype(x.dtype)
 
     def border(axis: int, size: int) -> list[Value]:
@@ -65,7 +65,7 @@ def pad_to_concat(x: Value, before: Shape, after: Shape, value: float) -> Value:
 
 @MOVEMENT.rule(nn.broadcast)
 def broadcast_to_concat(x: Value, shape: Shape) -> Value:
-    """Doubles each axis until it is long enough."""
+    """`broadcast(x)` becomes `concat`s that double each axis until it is long enough."""
     require(0 not in shape, "the result is empty")
     x = reshaped(x, *padded_to(x.shape, len(shape)))
     for axis, size in enumerate(shape):

@@ -28,7 +28,10 @@ def _require_high_rank(op: TensorOp) -> None:
 
 @RANKS.rule(*PER_ELEMENT_OPS, quantized=True)
 def lower_elementwise_rank(op: TensorOp) -> Value:
-    """Merges axes that broadcast alike. If too many are left, the operands are broadcast first."""
+    """An elementwise op above rank 4 becomes one on fewer axes: those that broadcast alike merge.
+
+    If too many are left, the operands are broadcast first and then flattened.
+    """
     _require_high_rank(op)
     shape, operands = op.output.shape, op.inputs
     require(I64 not in (operands[0].dtype, op.output.dtype), "int64 cannot be reshaped")
@@ -44,7 +47,7 @@ def lower_elementwise_rank(op: TensorOp) -> Value:
 
 @RANKS.rule(nn.broadcast)
 def lower_broadcast_rank(x: Value, shape: Shape, op: TensorOp) -> Value:
-    """One run of repeated axes at a time."""
+    """A broadcast above rank 4 becomes one of rank 3 for each run of repeated axes."""
     _require_high_rank(op)
     sizes = padded_to(x.shape, len(shape))
     groups = runs(shape, lambda axis: sizes[axis] == 1)
@@ -57,7 +60,10 @@ def lower_broadcast_rank(x: Value, shape: Shape, op: TensorOp) -> Value:
 
 @RANKS.rule(nn.transpose)
 def lower_transpose_rank(x: Value, perm: Shape, op: TensorOp) -> Value:
-    """Merges axes that stay neighbours. If too many are left, moves them one run at a time."""
+    """A transpose above rank 4 becomes one on fewer axes: those that stay neighbours merge.
+
+    If too many are left, it becomes several that each move one run of axes.
+    """
     _require_high_rank(op)
     shape = x.shape
     long_axes = [axis for axis, size in enumerate(shape) if size != 1]
@@ -85,7 +91,7 @@ def lower_transpose_rank(x: Value, perm: Shape, op: TensorOp) -> Value:
     quantized=True,
 )
 def lower_axis_rank(axis: int, op: TensorOp) -> Value:
-    """Merges the axes before the op's own, and those after it."""
+    """An op along one axis above rank 4 becomes the same op on `[before, axis, after]`."""
     _require_high_rank(op)
     operands = [around(operand, axis) for operand in op.inputs]
     if operands[0].shape[2] == 1:
@@ -97,7 +103,7 @@ def lower_axis_rank(axis: int, op: TensorOp) -> Value:
 def lower_indexing_rank(
     x: Value, indices: Value, updates: Value | None, axis: int, op: TensorOp
 ) -> Value:
-    """Merges the other axes, and flattens the indices."""
+    """A gather or scatter above rank 4 becomes one on `[before, axis, after]`, at flat indices."""
     _require_high_rank(op)
     flat = around(x, axis), reshaped(indices, indices.size), updates and around(updates, axis)
     return reshaped(like(op, *flat, axis=1), *op.output.shape)
@@ -105,7 +111,7 @@ def lower_indexing_rank(
 
 @RANKS.rule(nn.pad, quantized=True)
 def lower_pad_rank(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value:
-    """One axis at a time."""
+    """A pad above rank 4 becomes one of `[before, axis, after]` for each padded axis."""
     _require_high_rank(op)
     shape = x.shape
     for axis, (low, high) in enumerate(zip(before, after)):
@@ -117,7 +123,7 @@ def lower_pad_rank(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value
 
 @RANKS.rule(nn.sum, nn.mean, nn.prod, nn.amax, nn.amin, quantized=True)
 def lower_reduction_rank(x: Value, axes: Shape, op: TensorOp) -> Value:
-    """Merges neighbours that are both reduced or both kept."""
+    """A reduction above rank 4 becomes one on fewer axes: reduced or kept neighbours merge."""
     _require_high_rank(op)
     groups = runs(x.shape, axes.__contains__)
     require(len(groups) < x.rank, "reduced and kept axes alternate")
@@ -128,7 +134,7 @@ def lower_reduction_rank(x: Value, axes: Shape, op: TensorOp) -> Value:
 
 @RANKS.rule(nn.linear, quantized=True)
 def lower_linear_rank(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """On the rows of x."""
+    """A linear above rank 4 becomes one on the matrix of its rows."""
     _require_high_rank(op)
     rows = reshaped(x, math.prod(x.shape[:-1]), x.shape[-1])
     return reshaped(like(op, rows, weight, bias), *op.output.shape)
@@ -136,7 +142,10 @@ def lower_linear_rank(x: Value, weight: Value, bias: Value | None, op: TensorOp)
 
 @RANKS.rule(nn.matmul, quantized=True)
 def matmul_to_one_batch_axis(a: Value, b: Value, op: TensorOp) -> Value:
-    """Both operands get one equal batch axis. A b that all share takes a's batch as rows."""
+    """A matmul of any rank becomes one of rank 3, whose operands have an equal batch axis.
+
+    If the whole batch shares the right operand, the batch becomes rows of the left one.
+    """
     require(not a.rank == b.rank == 3 or a.shape[0] != b.shape[0], "it has one batch axis already")
     batch = op.output.shape[:-2]
     if math.prod(b.shape[:-2]) == 1:

@@ -12,14 +12,14 @@ REDUCTIONS = RuleSet("simplify-reductions")
 
 @REDUCTIONS.rule(nn.sum, nn.prod, nn.amax, nn.amin)
 def reduce_one_axis(x: Value, axes: Shape, op: TensorOp) -> Value:
-    """The last axis first, and then the others."""
+    """A reduction over several axes becomes one over the last of them, and then over the others."""
     require(len(axes) > 1, "it has one axis")
     return rebuild(op, rebuild(op, x, axes=axes[-1:]), axes=axes[:-1])
 
 
 @REDUCTIONS.rule(nn.prod)
 def prod_by_halves(x: Value, axes: Shape) -> Value:
-    """Multiplies the two halves of an axis until one element is left."""
+    """`prod(x)` becomes the product of the two halves of the axis, until one element is left."""
     require(x.size, "it is empty")
     for axis in axes:
         while (size := x.shape[axis]) > 1:
@@ -30,7 +30,7 @@ def prod_by_halves(x: Value, axes: Shape) -> Value:
 
 @REDUCTIONS.rule(nn.cumsum)
 def cumsum_by_doubling(x: Value, axis: int) -> Value:
-    """Adds x to itself, shifted by 1, 2, 4... elements."""
+    """`cumsum(x)` becomes `x + shift(x, 1)`, and so on with shifts of 2, 4, 8 (Hillis-Steele)."""
     require(x.size, "it is empty")
     for step in range((x.shape[axis] - 1).bit_length()):
         x = x + padded(padded(x, axis, 0, -(1 << step)), axis, 1 << step, 0)
@@ -39,7 +39,7 @@ def cumsum_by_doubling(x: Value, axis: int) -> Value:
 
 @REDUCTIONS.rule(nn.argmax)
 def argmax_to_amin(x: Value, axis: int, dtype: DType) -> Value:
-    """The lowest position that holds the maximum."""
+    """`argmax(x)` becomes `amin` of the positions where `x` equals `amax(x)`, or is NaN."""
     wins = x >= nn.amax(x, axes=[axis])
     if x.is_float:
         wins = wins | is_nan(x)
@@ -50,7 +50,7 @@ def argmax_to_amin(x: Value, axis: int, dtype: DType) -> Value:
 
 @REDUCTIONS.rule(nn.matmul)
 def integer_matmul_to_sum(a: Value, b: Value, op: TensorOp) -> Value:
-    """All products, and their sums."""
+    """An integer `a @ b` becomes a broadcast product and a sum over the inner axis."""
     require(a.dtype in INTEGERS, "it is on floats")
     require(op.output.size * a.shape[-1] <= MAX_PAIRS, f"it has more than {MAX_PAIRS} products")
     products = reshaped(a, *a.shape, 1) * reshaped(b, *b.shape[:-2], 1, *b.shape[-2:])

@@ -41,7 +41,7 @@ def _precedes(key: Value, tie: Value, other_key: Value, other_tie: Value) -> Val
 def argsort_by_ranks(
     x: Value, axis: int, count: int, descending: bool, dtype: DType, op: TensorOp
 ) -> Value:
-    """An element's place in the order is the number of elements that precede it."""
+    """A short `argsort` becomes comparisons of all pairs, which count each element's place."""
     require(axis == x.rank - 1 and x.shape[axis] <= MAX_PAIRWISE, "it is not a short last axis")
     pair = _keys(x, descending)
     rows, size = pair[0].shape
@@ -55,7 +55,7 @@ def argsort_by_ranks(
 def argsort_by_network(
     x: Value, axis: int, count: int, descending: bool, dtype: DType, op: TensorOp
 ) -> Value:
-    """A bitonic network: log2(n) * (log2(n) + 1) / 2 steps, each linear in n."""
+    """A long `argsort` becomes a bitonic network, of `log2(n) * (log2(n) + 1) / 2` stages."""
     require(axis == x.rank - 1, "it is not the last axis")
     size, levels = x.shape[axis], (x.shape[axis] - 1).bit_length()
     keys, ties = _keys(x, descending)

@@ -16,7 +16,10 @@ _LOGIC = (nn.not_, nn.and_, nn.or_, nn.xor)
 
 @WIDENING.rule(*(kind for kind in nn.COMPUTING_OPS if kind is not nn.cast))
 def widen(op: TensorOp) -> Value:
-    """The same op between casts. Integers wrap around in the last one, as they would have."""
+    """An op on a narrow type becomes the same op on int32 or float32, between casts.
+
+    Integers wrap around in the last cast, as they would have in the op.
+    """
     first = int(op.kind is nn.select)  # its condition stays a condition
     data = tuple(op.inputs)[first:]
     require(not op.is_quantized, "it is quantized")
@@ -29,14 +32,14 @@ def widen(op: TensorOp) -> Value:
 
 @WIDENING.rule(nn.cast)
 def cast_from_bool(x: Value, dtype: DType) -> Value:
-    """A choice between one and zero."""
+    """A cast from bool becomes `select(x, 1, 0)`."""
     require(x.dtype == BOOL and dtype in (I32, F32), "it is not from bool to a wide type")
     return nn.select(x, nn.const(1, dtype), 0)
 
 
 @WIDENING.rule(nn.cast)
 def cast_to_bool(x: Value, dtype: DType) -> Value:
-    """x != 0"""
+    """A cast to bool becomes `x != 0`."""
     require(dtype == BOOL != x.dtype, "it is not from a number to bool")
     return ~nn.equal(x, 0)
 
@@ -46,7 +49,7 @@ UNFUSING = RuleSet("compute-in-floats")
 
 @UNFUSING.rule(*nn.COMPUTING_OPS, quantized=True)
 def compute_in_floats(op: TensorOp) -> Value:
-    """What an op on quantized types means: dequantize, compute, quantize."""
+    """An op on quantized types becomes what it stands for: dequantize, the float op, quantize."""
     require(computes_on_integers(op), "it does not compute on quantized values")
     result = rebuild(op, *(quant.dequantize(v) if v.quant else v for v in op.inputs))
     return quant.quantize(result, quant=op.output.quant) if op.output.quant else result

@@ -2,9 +2,9 @@
 
 from fxdsl.lowering.recompose.activations import ACTIVATIONS
 from fxdsl.lowering.recompose.attention import ATTENTION
-from fxdsl.lowering.recompose.canonical_forms import SPELLINGS
+from fxdsl.lowering.recompose.canonical_forms import FORMS
 from fxdsl.lowering.recompose.linear import LINEAR
 from fxdsl.lowering.recompose.norms import NORMS
 from fxdsl.lowering.recompose.quantized import QUANTIZED
 
-RECOMPOSITIONS = (SPELLINGS, NORMS, ACTIVATIONS, LINEAR, ATTENTION, QUANTIZED)
+RECOMPOSITIONS = (FORMS, NORMS, ACTIVATIONS, LINEAR, ATTENTION, QUANTIZED)

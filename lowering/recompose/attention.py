@@ -48,7 +48,7 @@ def fuse_attention(
     weights: Value,
     guard: Value | None,
 ) -> Value:
-    """softmax(query @ keys * scale + mask) @ value"""
+    """`softmax(q @ k.T * scale + mask) @ v` becomes `attention(q, k, v, mask)`."""
     last = weights.rank - 1
     require(weights.attrs["axis"] == last, "the softmax is not over the keys")
     require(weights.shape == products.shape == (guard or weights).shape, "the scores are broadcast")
@@ -98,7 +98,7 @@ def absorb_attention_scale(
     turned: Value | None,
     op: TensorOp,
 ) -> Value:
-    """A number that multiplies the query or the key is part of the scale."""
+    """`attention(q * c, k, v)` and `attention(q, k * c, v)` become one with `c` in its scale."""
     scale = op.attrs["scale"] * _scale(factor) / _scale(divisor)
     require(x.shape == scaled.shape, "the factor adds axes")
     old, new = (scaled, x) if turned is None else (turned, rebuild(turned.producer, x))
@@ -128,7 +128,7 @@ def _unrepeated(repeated: Value, source: Value) -> Value:
 def absorb_repeated_heads(
     query: Value, key: Value, value: Value, x: Value, y: Value, mask: Value | None, op: TensorOp
 ) -> Value:
-    """Grouped-query attention reads each key and value head several times, with no copy."""
+    """Attention on keys and values with repeated heads becomes grouped-query attention: no copy."""
     key, value = _unrepeated(key, x), _unrepeated(value, y)
     require(key.shape[-3] == value.shape[-3], "key and value repeat differently")
     return rebuild(op, query, key, value, mask)
@@ -138,7 +138,7 @@ def absorb_repeated_heads(
 def simplify_attention_mask(
     query: Value, key: Value, value: Value, mask: Value | None, op: TensorOp
 ) -> Value | None:
-    """A mask of zeros hides nothing, and a mask need not be broadcast."""
+    """Attention with a mask of zeros loses it, and a broadcast mask becomes its small source."""
     if mask is not None and mask.scalar == 0:
         return rebuild(op, query, key, value)
     if mask is not None and mask.kind is nn.broadcast:
@@ -148,7 +148,10 @@ def simplify_attention_mask(
 
 @ATTENTION.rule(named("turned", nn.concat(-x, y)) * factor)
 def fold_rotary_sign(turned: Value, x: Value, y: Value, factor: Value) -> Value:
-    """A rotary embedding negates half of its input; a constant sine table can take that sign."""
+    """A rotary embedding's `concat(-x, y) * sin` becomes `concat(x, y) * (sin * signs)`.
+
+    The table is constant, so the second product folds.
+    """
     require(factor.constant and factor.is_float, "the table is not constant")
     axis = turned.attrs["axis"]
     signs = np.repeat([-1, 1], [x.shape[axis], y.shape[axis]])

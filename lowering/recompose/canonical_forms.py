@@ -1,4 +1,4 @@
-"""One spelling for each small formula, so that a single pattern covers them all."""
+"""One canonical form for each small formula, so that a single pattern covers them all."""
 
 import math
 from itertools import combinations
@@ -11,7 +11,7 @@ from fxdsl.dialects.types import Shape
 from fxdsl.lowering.matching import is_number
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 
-SPELLINGS = RuleSet("normalize-spellings", "Brings powers, roots, means and clamps to one form.")
+FORMS = RuleSet("normalize-spellings", "Brings powers, roots, means and clamps to one form.")
 x, y, exponent, axes, count, factor, bound = captures("x y exponent axes count factor bound")
 
 
@@ -44,9 +44,9 @@ _POWERS = {
 }
 
 
-@SPELLINGS.rule(x**exponent)
+@FORMS.rule(x**exponent)
 def spell_power(x: Value, exponent: Value, op: TensorOp) -> Value:
-    """Squares, cubes, roots and inverses."""
+    """`x ** c` becomes products, `sqrt`, `rsqrt` or `reciprocal`, for `c` of 2, 3, ±0.5 or -1."""
     power = exponent.scalar
     require(power is not None, "the exponent is not one constant")
     known = power in _POWERS and (x.is_float or power in (2, 3))
@@ -54,57 +54,57 @@ def spell_power(x: Value, exponent: Value, op: TensorOp) -> Value:
     return nn.broadcast(_POWERS[power](x), shape=op.output.shape)
 
 
-@SPELLINGS.rule(nn.reciprocal(shared(nn.sqrt(x))))
+@FORMS.rule(nn.reciprocal(shared(nn.sqrt(x))))
 def spell_rsqrt(x: Value) -> Value:
-    """1 / sqrt(x)"""
+    """`reciprocal(sqrt(x))` becomes `rsqrt(x)`."""
     return nn.rsqrt(x)
 
 
-@SPELLINGS.rule(x / shared(nn.sqrt(y)))
+@FORMS.rule(x / shared(nn.sqrt(y)))
 def spell_division_by_root(x: Value, y: Value) -> Value:
-    """x / sqrt(y) is x * rsqrt(y)."""
+    """`x / sqrt(y)` becomes `x * rsqrt(y)`."""
     return x * nn.rsqrt(y)
 
 
-@SPELLINGS.rule(1 / x)
+@FORMS.rule(1 / x)
 def spell_reciprocal(x: Value, op: TensorOp) -> Value:
-    """1 / x"""
+    """`1 / x` becomes `reciprocal(x)`."""
     require(x.is_float, "it divides integers")
     return nn.broadcast(nn.reciprocal(x), shape=op.output.shape)
 
 
-@SPELLINGS.rule(x * -1)
+@FORMS.rule(x * -1)
 def spell_negation(x: Value, op: TensorOp) -> Value:
-    """x * -1"""
+    """`x * -1` becomes `-x`."""
     return nn.broadcast(-x, shape=op.output.shape)
 
 
-@SPELLINGS.rule(x + -y)
+@FORMS.rule(x + -y)
 def spell_subtraction(x: Value, y: Value) -> Value:
-    """x + -y"""
+    """`x + -y` becomes `x - y`."""
     return x - y
 
 
-@SPELLINGS.rule(nn.abs(x) * nn.abs(x))
+@FORMS.rule(nn.abs(x) * nn.abs(x))
 def spell_square(x: Value) -> Value:
-    """|x| * |x|"""
+    """`abs(x) * abs(x)` becomes `x * x`."""
     return x * x
 
 
 _root = nn.sqrt(named("total", x * x + y * y))
 
 
-@SPELLINGS.rule(shared(_root) * shared(_root))
+@FORMS.rule(shared(_root) * shared(_root))
 def cancel_root_of_squares(total: Value) -> Value:
     """`sqrt(x * x + y * y)`, squared, becomes `x * x + y * y`: a power spectrum needs no root."""
     return total
 
 
-@SPELLINGS.rule(nn.sum(x, axes=axes) / count, nn.sum(x, axes=axes) * factor)
+@FORMS.rule(nn.sum(x, axes=axes) / count, nn.sum(x, axes=axes) * factor)
 def spell_mean(
     x: Value, axes: Shape, count: Value | None, factor: Value | None, op: TensorOp
 ) -> Value:
-    """A sum, divided by the number of its terms."""
+    """`sum(x) / n` and `sum(x) * (1 / n)` become `mean(x)`, where the sum has `n` terms."""
     terms = math.prod(x.shape[axis] for axis in axes)
     require(x.is_float and isinstance(terms, int) and terms, "it is no mean of floats")
     fits = is_number(factor, 1 / terms) if factor else count and is_number(count, terms)
@@ -112,9 +112,9 @@ def spell_mean(
     return nn.broadcast(nn.mean(x, axes=axes), shape=op.output.shape)
 
 
-@SPELLINGS.rule(nn.avg_pool, nn.max_pool)
+@FORMS.rule(nn.avg_pool, nn.max_pool)
 def spell_global_pool(x: Value, kernel: Shape, before: Shape, op: TensorOp) -> Value:
-    """One window that covers the whole image is a reduction."""
+    """A pool whose one window covers the whole image becomes `mean` or `amax`."""
     covers = all(k - low >= size for k, low, size in zip(kernel, before, x.shape[1:]))
     is_dense = set(op.attrs.get("dilations", ())) <= {1}
     is_single = set(op.output.shape[1:-1]) == {1} and x.size
@@ -123,27 +123,30 @@ def spell_global_pool(x: Value, kernel: Shape, before: Shape, op: TensorOp) -> V
     return reduce(x, axes=range(1, x.rank - 1))
 
 
-@SPELLINGS.rule(nn.maximum(x, bound), nn.minimum(x, bound))
+@FORMS.rule(nn.maximum(x, bound), nn.minimum(x, bound))
 def spell_clamp(x: Value, bound: Value, op: TensorOp) -> Value:
-    """A maximum or minimum with one number."""
+    """`maximum(x, c)` and `minimum(x, c)` become `clamp(x)`, for a number `c`."""
     limit = bound.scalar
     require(x.is_float and limit is not None and not math.isnan(limit), "the bound is no number")
     side = "min" if op.kind is nn.maximum else "max"
     return nn.broadcast(nn.clamp(x, **{side: limit}), shape=op.output.shape)
 
 
-@SPELLINGS.rule(nn.clamp(named("inner", nn.clamp(x))))
+@FORMS.rule(nn.clamp(named("inner", nn.clamp(x))))
 def merge_clamps(x: Value, inner: Value, op: TensorOp) -> Value:
-    """Two clamps whose ranges overlap."""
+    """`clamp(clamp(x, a, b), c, d)` becomes one clamp to the range that the two have in common."""
     lowest = max(inner.attrs["min"], op.attrs["min"])
     highest = min(inner.attrs["max"], op.attrs["max"])
     require(lowest <= highest, "their ranges do not overlap")
     return nn.clamp(x, min=lowest, max=highest)
 
 
-@SPELLINGS.rule(nn.reshape)
+@FORMS.rule(nn.reshape)
 def cancel_reshapes_around_elementwise(x: Value, shape: Shape) -> Value | None:
-    """A reduced axis that is dropped, and put back a few steps later."""
+    """`reshape(f(reshape(x)))` becomes `f(x)`, if `f` is elementwise and the shape returns.
+
+    A reduction without `keepdim` and a later `unsqueeze` leave such a pair.
+    """
     steps: list[tuple[TensorOp, Value]] = []
     while x.kind is not None and x.kind.elementwise and x.has_one_use() and x.quant is None:
         varying = [v for v in x.inputs if v.rank > 0]

@@ -26,7 +26,7 @@ def _single_matrix(b: Value) -> Value | None:
 
 @LINEAR.rule(nn.matmul)
 def fuse_linear(a: Value, b: Value, op: TensorOp) -> Value:
-    """A product with one matrix that is fixed, or transposed as a weight is."""
+    """`x @ w` becomes `linear(x, w.T)`, for one matrix `w` that is fixed or a transposed input."""
     require(a.is_float, "it multiplies integers")
     matrix = _single_matrix(b)
     require(matrix, "the right operand is a batch of matrices")
@@ -52,7 +52,7 @@ LINEAR.rules.append(fold_shift)
 def absorb_linear_reshapes(
     layer: Value, x: Value, weight: Value, bias: Value | None, op: TensorOp
 ) -> Value:
-    """A linear takes any rank, so its rows need not be flattened."""
+    """`reshape(linear(reshape(x)))` becomes one linear at the rank of the result."""
     shape = op.output.shape
     require(shape[-1:] == layer.shape[-1:] and layer.size, "the reshape changes the last axis")
     return nn.linear(nn.reshape(x, shape=(*shape[:-1], weight.shape[1])), weight, bias)
@@ -60,7 +60,7 @@ def absorb_linear_reshapes(
 
 @LINEAR.rule(nn.matmul)
 def unflatten_batch(a: Value, b: Value, op: TensorOp) -> Value | None:
-    """A batched product takes any number of batch axes, so they need not be flattened."""
+    """A matmul on a batch that was flattened from two axes becomes one on those two axes."""
     for operand in (a, b):
         source = operand.inputs[0] if operand.kind is nn.reshape else operand
         if source.rank == 4 and operand.rank == 3 and source.shape[-2:] == operand.shape[-2:]:

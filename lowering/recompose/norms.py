@@ -59,7 +59,7 @@ def fuse_rms_norm(
     narrow: DType | None,
     op: TensorOp,
 ) -> Value:
-    """x * rsqrt(mean(x * x) + eps), also where a scale meets x or the root first."""
+    """`x * rsqrt(mean(x * x) + eps)` becomes `rms_norm(x)`, also with a scale among the factors."""
     require(axes, "the mean is over no axis")
     norm = nn.rms_norm(x, axes=axes, eps=_epsilon(eps, x, narrow, op))
     return norm if scale is None else norm * scale
@@ -67,7 +67,7 @@ def fuse_rms_norm(
 
 @NORMS.rule(nn.rms_norm(_centered(x), scale, axes=axes))
 def fuse_layer_norm(x: Value, scale: Value | None, op: TensorOp) -> Value:
-    """An RMSNorm of x - mean(x)."""
+    """`rms_norm(x - mean(x))` becomes `layer_norm(x)`."""
     return nn.layer_norm(x, scale, **op.attrs)
 
 
@@ -79,7 +79,10 @@ _variance = either(_mean_square(x) - _mean * _mean, _mean_square(_centered(nn.ca
 def fuse_layer_norm_by_variance(
     x: Value, axes: Shape, eps: Value | None, narrow: DType | None, op: TensorOp
 ) -> Value:
-    """A layer norm whose variance comes from the moments of x, or from x in float32."""
+    """`(x - mean(x)) * rsqrt(variance + eps)` becomes `layer_norm(x)`.
+
+    The variance is `mean(x * x) - mean(x) ** 2`, or is computed from `x` in float32.
+    """
     require(axes, "the mean is over no axis")
     return nn.layer_norm(x, axes=axes, eps=_epsilon(eps, x, narrow, op))
 
@@ -105,7 +108,7 @@ def absorb_norm_scale(
     perm: Shape | None,
     amount: Value,
 ) -> Value:
-    """A factor that varies only along the normalized axes is the scale, or part of it."""
+    """`norm(x) * c` becomes `norm(x, scale=c)`, if `c` varies only along the normalized axes."""
     present = [value for value in (scale, shift) if value is not None]
     if present:
         require(all(v.constant for v in (amount, *present)), "it has a scale that cannot merge")
@@ -124,7 +127,7 @@ def absorb_norm_shift(
     perm: Shape | None,
     amount: Value,
 ) -> Value:
-    """A term that varies only along the normalized axes is the shift, or part of it."""
+    """`norm(x) + c` becomes `norm(x, shift=c)`, if `c` varies only along the normalized axes."""
     require(shift is None or (shift.constant and amount.constant), "it has a shift already")
     require(is_fixed(amount) or amount.rank < x.rank, "the term is an activation")
     term = _parameter(amount, norm, perm)
@@ -143,7 +146,7 @@ _computed_wide = either(
 
 @NORMS.rule(nn.cast(named("wide", _computed_wide)))
 def absorb_upcast(wide: Value, x: Value, op: TensorOp) -> Value:
-    """These ops compute in float32 by themselves, so casts around them add nothing."""
+    """A norm or softmax between casts to float32 and back loses them: it computes so by itself."""
     require(x.dtype in HALVES and op.output.dtype == x.dtype, "the casts are no round trip")
     parameters = tuple(wide.inputs)[1:]
     for value in parameters:
@@ -161,7 +164,7 @@ def _channels_first_group_norm(x: Value, groups: int, eps: float) -> Value:
 
 @NORMS.rule(nn.reshape(nn.layer_norm(named("grouped", nn.reshape(x)), axes=axes, eps=eps)))
 def fuse_group_norm(x: Value, grouped: Value, axes: Shape, eps: float, op: TensorOp) -> Value:
-    """A layer norm over [batch, groups, ...], reshaped from and to [batch, channels, ...]."""
+    """A layer norm over `[batch, groups, ...]`, split from the channels, becomes `group_norm`."""
     require(op.output.shape == x.shape and x.rank >= 3, "the result is not shaped like x")
     require(axes == tuple(range(2, grouped.rank)), "it does not normalize whole groups")
     batch, groups = grouped.shape[:2]
@@ -172,7 +175,7 @@ def fuse_group_norm(x: Value, grouped: Value, axes: Shape, eps: float, op: Tenso
 
 @NORMS.rule(nn.layer_norm(x, axes=axes, eps=eps) * amount)
 def fuse_instance_norm(x: Value, axes: Shape, eps: float, amount: Value) -> Value:
-    """A layer norm over space, which a scale per channel shows to be an instance norm."""
+    """A layer norm over space, times a scale per channel, becomes a `group_norm` per channel."""
     require(axes == tuple(range(2, x.rank)), "it does not normalize over space")
     require(is_fixed(amount) and amount.size > 1, "the factor is no constant per channel")
     along_axes(amount, x, (1,))
@@ -190,13 +193,13 @@ _total = nn.sum(_powers, axes=axes)
 
 @NORMS.rule(_powers / _total, _powers * nn.reciprocal(_total))
 def fuse_softmax(x: Value, axes: Shape) -> Value:
-    """exp(x) / sum(exp(x))"""
+    """`exp(x) / sum(exp(x))` becomes `softmax(x)`."""
     return nn.softmax(x, axis=_one_axis(axes))
 
 
 @NORMS.rule(x - nn.log(_total))
 def fuse_log_softmax(x: Value, axes: Shape) -> Value:
-    """x - log(sum(exp(x))). The fused op is also right where this spelling overflows."""
+    """`x - log(sum(exp(x)))` becomes `log_softmax(x)`, which is also right where that overflows."""
     return nn.log_softmax(x, axis=_one_axis(axes))
 
 
@@ -205,6 +208,6 @@ _below_maximum = x - shared(nn.amax(x, axes=axes))
 
 @NORMS.rule(nn.softmax(_below_maximum, axis=axis), nn.log_softmax(_below_maximum, axis=axis))
 def absorb_softmax_maximum(x: Value, axes: Shape, axis: int, op: TensorOp) -> Value:
-    """A softmax subtracts the maximum by itself."""
+    """`softmax(x - amax(x))` becomes `softmax(x)`, and likewise `log_softmax`."""
     require(axes == (axis,), "the maximum is over other axes")
     return rebuild(op, x)

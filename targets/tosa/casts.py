@@ -47,7 +47,7 @@ def _cast(x: Value, dtype: DType) -> Value:
 
 @CASTS.rule(nn.cast)
 def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
-    """CAST rounds and saturates a float; PyTorch truncates it, and wraps into a narrow type."""
+    """A cast becomes CASTs. A float is truncated first, since CAST rounds and PyTorch does not."""
     require_legal(op, x, STORED_TYPES)
     require_type(op.output, STORED_TYPES)
     if not x.is_float or dtype in FLOATS:
@@ -61,7 +61,7 @@ def lower_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
 
 @CASTS.rule(quant.storage_cast)
 def lower_storage_cast(x: Value, op: TensorOp) -> Value:
-    """Only the type changes. The identity is removed once everything is lowered."""
+    """A storage cast becomes IDENTITY, which is removed once everything is lowered."""
     require_legal(op, x, STORED_TYPES)
     return tosa.identity(x, out=op.output.type)
 
@@ -79,31 +79,31 @@ def _in_blocks(shape: Shape, scheme: Quantization) -> tuple[Shape, Array, Array]
 
 @FLOAT_CONVERSIONS.rule(quant.quantize)
 def lower_quantize(x: Value, op: TensorOp) -> Value:
-    """Scales, limits and rounds in float32, and then adds the zero point, as PyTorch does."""
+    """`quantize(x)` becomes `cast(clamp(x * (1 / scale))) + zero_point`, in PyTorch's order."""
     require(not x.quant, "the operand is not float")
     scheme = cast(Quantization, op.output.quant)
     require_legal(op, x, STORED_TYPES)
     require_type(op.output, STORED_TYPES)
     shape, scale, zero_point = _in_blocks(x.shape, scheme)
-    steps = nn.reshape(nn.cast(x, dtype=F32), shape=shape) * (1 / scale)
+    units = nn.reshape(nn.cast(x, dtype=F32), shape=shape) * (1 / scale)
     # A cast from floats saturates, but one from i32 wraps.
     through_i32 = zero_point.any() or scheme.storage in (U8, U16)
     if through_i32 or (scheme.lowest, scheme.highest) != finite_range(scheme.storage):
-        steps = nn.minimum(
-            nn.maximum(steps, scheme.lowest - zero_point), scheme.highest - zero_point
+        units = nn.minimum(
+            nn.maximum(units, scheme.lowest - zero_point), scheme.highest - zero_point
         )
     if through_i32:
-        steps = convert(steps, I32) + zero_point
-    stored = nn.reshape(convert(steps, scheme.storage), shape=x.shape)
+        units = convert(units, I32) + zero_point
+    stored = nn.reshape(convert(units, scheme.storage), shape=x.shape)
     return quant.storage_cast(stored, out=op.output.type)
 
 
 @FLOAT_CONVERSIONS.rule(quant.dequantize)
 def lower_dequantize(x: Value, op: TensorOp) -> Value:
-    """A quantized weight stays integers in the file."""
+    """`dequantize(x)` becomes `(cast(x) - zero_point) * scale`: a weight stays integers."""
     require_legal(op, x, STORED_TYPES)
     require_type(op.output, STORED_TYPES)
     shape, scale, zero_point = _in_blocks(x.shape, cast(Quantization, x.quant))
-    steps = nn.reshape(convert(x, F32), shape=shape)
-    real = (steps - zero_point if zero_point.any() else steps) * scale
+    units = nn.reshape(convert(x, F32), shape=shape)
+    real = (units - zero_point if zero_point.any() else units) * scale
     return nn.cast(nn.reshape(real, shape=x.shape), dtype=op.output.dtype)

@@ -17,7 +17,7 @@ CONTROL = RuleSet("lower-control")
 
 @CONTROL.rule(nn.cond, nn.while_loop, quantized=True)
 def lower_control_flow(op: TensorOp) -> Sequence[Value]:
-    """The functions that it calls become regions of the file."""
+    """`cond` and `while_loop` become COND_IF and WHILE_LOOP, with their functions as regions."""
     require(max(len(op.inputs), len(op.outputs)) <= MAX_OPERANDS, "it has more than 64 tensors")
     kind = tosa.cond_if if op.kind is nn.cond else tosa.while_loop
     return kind.results(*op.inputs, **op.attrs, out=[value.type for value in op.outputs])
@@ -25,7 +25,7 @@ def lower_control_flow(op: TensorOp) -> Sequence[Value]:
 
 @CONTROL.rule(nn.read_state, quantized=True)
 def lower_read_state(value: Constant, name: str, op: TensorOp) -> Value:
-    """A variable with its initial value, and a read of it."""
+    """`read_state` becomes a VARIABLE with its initial value, and a VARIABLE_READ."""
     require_legal(op, op.output, STORED_TYPES)
     tosa.variable.results(value=value, name=name)
     return tosa.variable_read(name=name, out=op.output.type)
@@ -33,7 +33,7 @@ def lower_read_state(value: Constant, name: str, op: TensorOp) -> Value:
 
 @CONTROL.rule(nn.write_state, quantized=True)
 def lower_write_state(x: Value, name: str, op: TensorOp) -> Sequence[Value]:
-    """A write of a variable."""
+    """`write_state` becomes a VARIABLE_WRITE."""
     require_legal(op, x, STORED_TYPES)
     return tosa.variable_write.results(x, name=name)
 
@@ -56,7 +56,7 @@ def _read(value: Array, name: str) -> Value:
 
 @VARIABLE_TYPES.rule(nn.read_state, quantized=True)
 def read_variable_in_parts(value: Constant, name: str, op: TensorOp) -> Value:
-    """An integer is put together from its bytes, and bfloat16 is kept as float32."""
+    """A read of integer state becomes one of each byte, and of bfloat16 state one of float32."""
     if not (count := _byte_count(op.output.type)):
         return nn.cast(_read(value.array.astype(F32), name), dtype=BF16)
     wide, whole = value.array.astype(I32), None
@@ -69,7 +69,7 @@ def read_variable_in_parts(value: Constant, name: str, op: TensorOp) -> Value:
 
 @VARIABLE_TYPES.rule(nn.write_state, quantized=True)
 def write_variable_in_parts(x: Value, name: str) -> Sequence[Value]:
-    """The other way round."""
+    """A write of integer state becomes one of each byte, and of bfloat16 state one of float32."""
     if not (count := _byte_count(x.type)):
         return nn.write_state.results(nn.cast(x, dtype=F32), name=name)
     stored = quant.storage_cast(x, out=tensor(x.shape, x.type.storage)) if x.quant else x

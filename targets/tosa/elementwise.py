@@ -53,7 +53,7 @@ def aligned(*operands: Value) -> list[Value]:
 
 @ELEMENTWISE.rule(*_ARITHMETIC)
 def lower_arithmetic(op: TensorOp) -> Value:
-    """Ops that TOSA has as they are."""
+    """An arithmetic op becomes the TOSA op of the same name, on operands of one rank."""
     kind = _ARITHMETIC[op.kind]
     require_legal(op, op.output, kept_types(kind))
     return kind(*aligned(*op.inputs), out=op.output.type)
@@ -61,14 +61,14 @@ def lower_arithmetic(op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(*_COMPARISONS)
 def lower_comparison(a: Value, b: Value, op: TensorOp) -> Value:
-    """Comparisons of floats and of i32."""
+    """A comparison of floats or int32 becomes EQUAL, GREATER or GREATER_EQUAL."""
     require_legal(op, a, kept_types(tosa.add))
     return _COMPARISONS[op.kind](*aligned(a, b), out=op.output.type)
 
 
 @ELEMENTWISE.rule(*_LOGIC)
 def lower_logic(op: TensorOp) -> Value:
-    """Logical on i1, and bitwise on integers."""
+    """And, or, xor and not become TOSA's logical ops on bools, and its bitwise ops on integers."""
     kind = _LOGIC[op.kind][op.output.dtype != BOOL]
     require_legal(op, op.output, moved_types(kind))
     return kind(*aligned(*op.inputs), out=op.output.type)
@@ -76,14 +76,14 @@ def lower_logic(op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.mul)
 def lower_mul(a: Value, b: Value, op: TensorOp) -> Value:
-    """A product without a shift."""
+    """A product becomes MUL with a shift of zero."""
     require_legal(op, a, kept_types(tosa.mul))
     return tosa.mul(*aligned(a, b), tosa.single(0), out=op.output.type)
 
 
 @ELEMENTWISE.rule(nn.neg)
 def lower_neg(x: Value, op: TensorOp) -> Value:
-    """Narrow integers are left out, because NEGATE saturates where PyTorch wraps."""
+    """`-x` becomes NEGATE, but not on narrow integers: it saturates where PyTorch wraps."""
     require_legal(op, x, kept_types(tosa.sub))
     zero = tosa.single(0, x.dtype)
     return tosa.negate(x, zero, zero, out=op.output.type)
@@ -91,7 +91,10 @@ def lower_neg(x: Value, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.shift_left, nn.shift_right)
 def lower_shift(a: Value, b: Value, op: TensorOp) -> Value:
-    """TOSA leaves a count outside the width undefined; in PyTorch it shifts out every bit."""
+    """A shift becomes TOSA's, with a select where the count may exceed the width.
+
+    TOSA leaves such a count undefined; in PyTorch it shifts out every bit.
+    """
     kind = tosa.logical_left_shift if op.kind is nn.shift_left else tosa.arithmetic_right_shift
     last = 8 * a.dtype.itemsize - 1
     within = b.constant is not None and np.all((b.array >= 0) & (b.array <= last))
@@ -105,14 +108,14 @@ def lower_shift(a: Value, b: Value, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.select)
 def lower_select(op: TensorOp) -> Value:
-    """A select of any type."""
+    """A select becomes SELECT, on operands of one rank."""
     require_legal(op, op.output, moved_types(tosa.select))
     return tosa.select(*aligned(*op.inputs), out=op.output.type)
 
 
 @ELEMENTWISE.rule(nn.clamp)
 def lower_clamp(x: Value, op: TensorOp) -> Value:
-    """The bounds are stored in the tensor's type."""
+    """A clamp becomes CLAMP, with its bounds in the tensor's type."""
     require_legal(op, x, kept_types(tosa.clamp))
     limits = (-math.inf, math.inf) if x.is_float else finite_range(x.dtype)
     low, high = np.clip([op.attrs["min"], op.attrs["max"]], *limits)
@@ -121,7 +124,7 @@ def lower_clamp(x: Value, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(*_REDUCTIONS)
 def lower_reduction(x: Value, axes: Shape, op: TensorOp) -> Value:
-    """One axis at a time, the longest first. 16-bit floats accumulate in float32."""
+    """A reduction becomes one REDUCE op per axis, the longest first. 16-bit sums use float32."""
     logical, numeric = _REDUCTIONS[op.kind]
     kind = logical if logical and x.dtype == BOOL else numeric
     require_legal(op, x, kept_types(kind))
@@ -134,7 +137,7 @@ def lower_reduction(x: Value, axes: Shape, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.argmax)
 def lower_argmax(x: Value, axis: int, dtype: DType, op: TensorOp) -> Value:
-    """ARGMAX drops the axis and gives i32."""
+    """An argmax becomes ARGMAX, and a reshape and cast: that drops the axis and gives int32."""
     require_legal(op, x, kept_types(tosa.clamp))
     require(dtype.itemsize <= 4, "TOSA has no 64-bit integers")
     return nn.cast(nn.reshape(tosa.argmax(x, axis=axis), shape=op.output.shape), dtype=dtype)

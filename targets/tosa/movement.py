@@ -28,7 +28,7 @@ MOVEMENT = RuleSet("lower-movement")
 
 @MOVEMENT.rule(nn.constant)
 def lower_constant(value: Constant, op: TensorOp) -> Value:
-    """An empty one can only be an output, which the file then leaves out."""
+    """A constant becomes CONST. An empty one can only be an output, which the file leaves out."""
     require_type(op.output, STORED_TYPES | {I64})
     if value.size:
         require_sizes(op.output)
@@ -37,7 +37,7 @@ def lower_constant(value: Constant, op: TensorOp) -> Value:
 
 @MOVEMENT.rule(nn.reshape)
 def lower_reshape(x: Value, shape: Shape, op: TensorOp) -> Value:
-    """It also takes over the reshapes that only a change of type kept apart from it."""
+    """A reshape becomes RESHAPE, merged with those that only a change of type kept from it."""
     require_legal(op, x, STORED_TYPES)
     while x.kind in (tosa.reshape, tosa.identity):
         x = x.inputs[0]
@@ -48,14 +48,14 @@ def lower_reshape(x: Value, shape: Shape, op: TensorOp) -> Value:
 
 @MOVEMENT.rule(nn.transpose)
 def lower_transpose(x: Value, perm: Shape, op: TensorOp) -> Value:
-    """A transpose of any type."""
+    """A transpose becomes TRANSPOSE."""
     require_legal(op, x, STORED_TYPES)
     return tosa.transpose(x, perms=perm, out=op.output.type)
 
 
 @MOVEMENT.rule(nn.broadcast)
 def lower_broadcast(x: Value, shape: Shape, op: TensorOp) -> Value:
-    """A tile of the axes of size one."""
+    """A broadcast becomes a TILE of the axes of size one."""
     require_legal(op, x, STORED_TYPES)
     x = nn.reshape(x, shape=padded_to(x.shape, len(shape)))
     multiples = [new // old for old, new in zip(x.shape, shape)]
@@ -64,7 +64,7 @@ def lower_broadcast(x: Value, shape: Shape, op: TensorOp) -> Value:
 
 @MOVEMENT.rule(nn.slice)
 def lower_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> Value:
-    """One SLICE cuts all axes, so it takes over the slices before it."""
+    """A slice becomes SLICE, merged with one before it, since SLICE cuts all axes at once."""
     require_legal(op, x, STORED_TYPES)
     require(step == 1 or op.output.shape[axis] == 1, "TOSA's slices have no step")
     starts = [0] * x.rank
@@ -76,14 +76,14 @@ def lower_slice(x: Value, axis: int, start: int, step: int, op: TensorOp) -> Val
 
 @MOVEMENT.rule(nn.reverse)
 def lower_reverse(x: Value, axis: int, op: TensorOp) -> Value:
-    """A reverse of any type."""
+    """A reverse becomes REVERSE."""
     require_legal(op, x, STORED_TYPES)
     return tosa.reverse(x, axis=axis, out=op.output.type)
 
 
 @MOVEMENT.rule(nn.concat)
 def lower_concat(parts: tuple[Value, ...], axis: int, op: TensorOp) -> Value:
-    """More parts than one CONCAT takes are joined in a tree."""
+    """A concat becomes CONCAT, or a tree of them if it has more parts than one takes."""
     require_legal(op, op.output, STORED_TYPES)
     if len(parts) <= MAX_OPERANDS:
         return tosa.concat(*parts, axis=axis, out=op.output.type)
@@ -93,7 +93,7 @@ def lower_concat(parts: tuple[Value, ...], axis: int, op: TensorOp) -> Value:
 
 @MOVEMENT.rule(nn.pad)
 def lower_pad(x: Value, before: Shape, after: Shape, value: float, op: TensorOp) -> Value:
-    """The fill is a stored value."""
+    """A pad becomes PAD, whose fill is a stored value."""
     require_legal(op, x, STORED_TYPES)
     stored = value if x.quant is None else x.quant.quantize(np.array(value)).item()
     padding, fill = tosa.shape(interleaved(before, after)), tosa.single(stored, x.type.storage)
@@ -118,7 +118,7 @@ def _gather(rows: Value, indices: Value, shape: Shape) -> Value:
 
 @MOVEMENT.rule(nn.gather)
 def lower_gather(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
-    """The axes in front are GATHER's batch."""
+    """A gather becomes GATHER, with the axes before its own as the batch."""
     require_legal(op, x, moved_types(tosa.gather))
     rows = _rows(x, axis)
     return _gather(rows, _for_each_batch(indices, rows.shape[0]), op.output.shape)
@@ -126,7 +126,7 @@ def lower_gather(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
 
 @MOVEMENT.rule(nn.gather_elements)
 def lower_gather_elements(x: Value, indices: Value, axis: int, op: TensorOp) -> Value:
-    """Along the last axis, it is a GATHER of rows with one element."""
+    """`gather_elements` along the last axis becomes a GATHER of rows with one element."""
     require_legal(op, x, moved_types(tosa.gather))
     require(math.prod(x.shape[axis + 1 :]) == 1, "the axis is not the last")
     rows = _rows(x, axis)
@@ -136,7 +136,10 @@ def lower_gather_elements(x: Value, indices: Value, axis: int, op: TensorOp) -> 
 
 @MOVEMENT.rule(nn.scatter)
 def lower_scatter(x: Value, indices: Value, updates: Value, axis: int, op: TensorOp) -> Value:
-    """SCATTER is undefined for repeated indices, so overwritten updates go to spare rows."""
+    """A scatter becomes SCATTER. Updates that a later one overwrites go to spare rows.
+
+    TOSA 1.0 leaves SCATTER undefined if an index repeats.
+    """
     require_legal(op, x, moved_types(tosa.scatter))
     rows, size = _rows(x, axis), x.shape[axis]
     if not are_distinct(indices):
