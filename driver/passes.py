@@ -89,6 +89,7 @@ def default_stages(
         NARROW_INTEGERS,
         decompose.with_options(target=target),
         layout,
+        *target.after_legalization(),
     ]
     return Stages(legalization, list(target.lowering_passes()))
 

@@ -94,7 +94,7 @@ def _check_disabled(passes: Collection[str], target: Target | None) -> None:
     if unknown := unknown.difference(target.workarounds() if target else ()):
         known = {*all_passes(), *passes}  # this imports every target, with its rules
         known.update(*(find_target(name).workarounds() for name in EXAMPLE_TARGETS), SWITCHES)
-        for name in sorted(map(str, unknown - known)):
+        for name in sorted(unknown - known):
             listing = "--statistics lists the rules that fire, and --print-pipeline the passes"
             raise not_among("rule, pass or workaround to disable", name, known, listing)
 

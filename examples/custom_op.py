@@ -2,7 +2,7 @@
 
 python examples/custom_op.py  # writes snake.pt2
 fxdsl compile snake.pt2 --load examples/custom_op.py -t tosa -o plain.tosa --check
-fxdsl compile snake.pt2 --load examples/custom_op.py -t my-tosa -o custom.tosa --no-check
+fxdsl compile snake.pt2 --load examples/custom_op.py -t my-tosa -o custom.tosa
 """
 
 from dataclasses import replace

@@ -1,76 +1,33 @@
 """Lowering `nn` to a target's dialect. The target's rules alone say what it supports."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
 
 from fxdsl.dialects import nn
-from fxdsl.dialects.builder import Builder, current_builder
+from fxdsl.dialects.builder import current_builder
 from fxdsl.dialects.constants import LARGE, Constant, compact
-from fxdsl.dialects.errors import InvalidOp, Refusal, Unsupported
+from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.symbols import UnknownSize, require_static
+from fxdsl.dialects.symbols import require_static
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.disabling import disabled_names
+from fxdsl.lowering.dry_run import REFUSALS, Probe
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.matching import computes_on_integers
-from fxdsl.lowering.rules import NoMatch, Rule, RuleSet, rule
+from fxdsl.lowering.rules import RuleSet, rule
 from fxdsl.lowering.simplify.cleanup import CLEANUP
 
 SOURCE_DIALECTS = frozenset({"nn", "quant"})
-
-
-class _Building(Exception):
-    pass
-
-
-class _Probe(Builder):
-    """Runs a rule to learn whether it takes an op. What it builds goes to a block of its own.
-
-    A `quick` probe stops at the first new op, by when the built-in rules' guards have spoken. If
-    one speaks later, `lower` finds the op refused after all, and decomposes it then.
-    """
-
-    def __init__(self, op: TensorOp) -> None:
-        super().__init__(op)
-        self.quick = True
-
-    def accepts(self, candidate: Rule, arguments: list[Any], quick: bool) -> bool:
-        """Raises the refusal of a guard."""
-        self.quick = quick and candidate.is_built_in
-        if not self.quick:
-            self.place = Block()
-        try:
-            return candidate.body(*arguments) is not None
-        except (_Building, InvalidOp):  # the engine will report an invalid op
-            return True
-        finally:
-            if not self.quick:
-                self.place.drop_all_references()
-
-    def build(
-        self, kind: Any, operands: Sequence[Value], types: Sequence[Any], attrs: Mapping[str, Any]
-    ) -> Sequence[Value]:
-        if self.quick:
-            raise _Building
-        return super().build(kind, operands, types, attrs)
-
-    def insert(self, op: TensorOp) -> TensorOp:
-        if self.quick:
-            op.drop_all_references()
-            raise _Building
-        return super().insert(op)
 
 
 def refusal_reason(rules: RuleSet, op: TensorOp, quick: bool = True) -> str | None:
     """Why no rule takes `op`, or None if one does. The IR is left as it is."""
     reasons: list[str] = []
     is_quantized, disabled = computes_on_integers(op), disabled_names.get()
-    with _Probe(op) as probe:
+    with Probe(op) as probe:
         for candidate in rules.starting_at(op.kind):
             if (is_quantized and not candidate.quantized) or candidate.name in disabled:
                 continue
@@ -78,7 +35,7 @@ def refusal_reason(rules: RuleSet, op: TensorOp, quick: bool = True) -> str | No
                 try:
                     if probe.accepts(candidate, arguments, quick):
                         return None
-                except (NoMatch, UnknownSize) as refusal:
+                except REFUSALS as refusal:
                     reasons.append(str(refusal))
     return "; ".join(dict.fromkeys(reasons)) or "the target has no such op for these types"
 
@@ -94,8 +51,8 @@ def _spanned_ops(module: ModuleOp, rules: RuleSet) -> Iterator[TensorOp]:
         for op in (op for op in all_ops(module) if op.kind in candidate.kinds):
             match = candidate.match_at(op)
             for arguments in candidate.arguments(op, match):
-                with _Probe(op) as probe, suppress(NoMatch, UnknownSize):
-                    if probe.accepts(candidate, arguments, quick=True):
+                with Probe(op) as probe, suppress(*REFUSALS):
+                    if probe.accepts(candidate, arguments):
                         yield from (*match.roots, *(inner for inner, _ in match.ops))
 
 

@@ -16,8 +16,10 @@ def declare_switch(name: str) -> None:
 
 
 @contextmanager
-def disabling(names: str | Iterable[str] | None) -> Iterator[None]:
-    added = [names] if isinstance(names, str) else names or ()
+def disabling(names: object) -> Iterator[None]:
+    """Takes names, or the rules and passes themselves, or just one of either."""
+    items = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    added = [str(getattr(item, "name", item)) for item in items if item is not None]
     token = disabled_names.set(disabled_names.get().union(added))
     try:
         yield

@@ -4,12 +4,8 @@ Rules with several roots get a sweep of their own whenever the others have nothi
 they see all their roots in canonical form, and cost nothing where there are none.
 """
 
-import inspect
-import sys
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from pathlib import Path
-from types import FrameType
 from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -22,12 +18,12 @@ from fxdsl.dialects.errors import CompileError, InvalidOp, Location
 from fxdsl.dialects.function import Function, functions
 from fxdsl.dialects.ir import TensorOp, Value, attrs_key
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.symbols import UnknownSize
 from fxdsl.dialects.types import TensorType
-from fxdsl.lowering.matching import Match, computes_on_integers
-from fxdsl.lowering.observers import Firing, active_observers
+from fxdsl.lowering.dry_run import REFUSALS, near_miss
+from fxdsl.lowering.matching import computes_on_integers
+from fxdsl.lowering.observers import Firing, active_observers, watching
 from fxdsl.lowering.placement import reorder, schedule, span_of
-from fxdsl.lowering.rules import NoMatch, Rule, RuleSet
+from fxdsl.lowering.rules import Rule, RuleSet
 
 _BASE_BUDGET, _BUDGET_PER_OP = 20_000, 100
 
@@ -44,6 +40,9 @@ def apply_rules(
         with _Rewriter(function, rules, merge, where) as rewriter:
             while rewriter.sweep() or rewriter.sweep_multi_root():
                 pass
+        if rewriter.observers:
+            with watching():
+                rewriter.report_near_misses()
 
 
 class _Rewriter(Builder):
@@ -57,7 +56,6 @@ class _Rewriter(Builder):
         super().__init__(function.block)
         self.function, self.rules, self.merge, self.where = function, rules, merge, where
         self.observers = active_observers.get()
-        self.explained = {r for o in self.observers for r in rules.rules if o.explains(r.name)}
         self.budget = _BASE_BUDGET + _BUDGET_PER_OP * len(function.ops)
         self.recent: deque[str] = deque(maxlen=200)
         self.built: list[TensorOp] = []
@@ -103,6 +101,16 @@ class _Rewriter(Builder):
                     changed |= self._try_multi_root(rule, op)
         return changed
 
+    def report_near_misses(self) -> None:
+        """Only the ops that are left count: the others were steps on the way."""
+        wanted = {r for o in self.observers for r in self.rules.rules if o.explains(r.name)}
+        for op in self.function.ops if wanted else ():
+            rules = [rule for rule in self.rules.starting_at(op.kind) if rule in wanted]
+            for rule in rules if rules and (self.where is None or self.where(op)) else ():
+                if (miss := near_miss(rule, op)).reason:
+                    for observer in self.observers:
+                        observer.missed(rule.name, op, miss.reason, miss.place, miss.matched)
+
     def _visit(self, op: TensorOp) -> Operation | None:
         """Where to go on if `op` was changed, or else None."""
         if _is_dead(op):
@@ -113,10 +121,9 @@ class _Rewriter(Builder):
             is_quantized = computes_on_integers(op)
             operand_kinds = [value.kind for value in op.inputs]
             for rule in rules:
-                may_fit = (rule.quantized or not is_quantized) and (
-                    rule.needs is None or not rule.needs.isdisjoint(operand_kinds)
-                )
-                if not may_fit and rule not in self.explained:
+                if is_quantized and not rule.quantized:
+                    continue
+                if rule.needs is not None and rule.needs.isdisjoint(operand_kinds):
                     continue
                 if (replacement := self._try(rule, op)) is not None:
                     self._record(rule, (op,), replacement)
@@ -133,57 +140,39 @@ class _Rewriter(Builder):
         return None
 
     def _try(self, rule: Rule, op: TensorOp) -> Sequence[Value] | None:
-        match = rule.match_at(op, explain=True) if rule in self.explained else None
-        if match and rule.pattern is None and not rule.quantized and computes_on_integers(op):
-            return None
-        for arguments in rule.arguments(op, match):
-            replacement = self._call(rule, arguments, op, match)
+        for arguments in rule.arguments(op):
+            try:
+                replacement = rule.body(*arguments)
+            except REFUSALS:
+                replacement = None
+            except InvalidOp as error:
+                raise _built_invalid(rule, op, error) from error
             if replacement is not None and replacement not in op.outputs:
                 return _checked(rule, (op,), replacement)
-            self._discard_built()
-        if match:
-            self._report_miss(rule, match)
+            if self.built:
+                self._discard_built()
         return None
 
     def _try_multi_root(self, rule: Rule, op: TensorOp) -> bool:
-        match = rule.match_at(op, explain=rule in self.explained)
+        match = rule.match_at(op)
         for arguments in rule.arguments(op, match):
-            roots = match.roots
-            span = span_of(roots)
-            self.move_to(span[-1])
-            replacement = self._call(rule, arguments, op, match if match.explain else None)
-            if replacement is not None:
-                values = _checked(rule, roots, replacement)
-                if not (reason := self._replace_roots(rule, roots, span[0], values)):
-                    return True
-                match.fail(reason, op, extra_progress=3)
+            self.move_to(span_of(match.roots)[-1])
+            try:
+                replacement = rule.body(*arguments)
+            except REFUSALS:
+                replacement = None
+            except InvalidOp as error:
+                raise _built_invalid(rule, op, error) from error
+            values = () if replacement is None else _checked(rule, match.roots, replacement)
+            is_replaced = self._replace_roots(rule, match.roots, values)
             self._discard_built()
-        if match.explain:
-            self._report_miss(rule, match)
+            if is_replaced:
+                return True
         return False
 
-    def _call(self, rule: Rule, arguments: list[Any], op: TensorOp, explained: Match | None) -> Any:
-        """What the rule's function returns, or None if it refuses."""
-        try:
-            if explained is None:
-                return rule.body(*arguments)
-            return _call_with_reason(rule, arguments)
-        except (NoMatch, UnknownSize) as refusal:
-            if explained is not None:
-                explained.fail(str(refusal), op, extra_progress=3)
-            return None
-        except InvalidOp as error:
-            message = f"rule {rule.name} built an invalid op: {error.message}"
-            raise CompileError(message, op.source) from error
-
     def _discard_built(self) -> None:
-        if self.built:
-            erase_dead(self.built)
-            self.built = []
-
-    def _report_miss(self, rule: Rule, match: Match) -> None:
-        for observer in self.observers if match.reason else ():
-            observer.missed(rule.name, match.root, match.reason, match.place, match.matched)
+        erase_dead(self.built)
+        self.built = []
 
     def _try_xdsl(self, pattern: RewritePattern, op: TensorOp) -> Operation | None:
         rewriter, previous, location = PatternRewriter(op), op.prev_op, op.location
@@ -206,11 +195,12 @@ class _Rewriter(Builder):
         self, rule: Rule | RewritePattern, roots: Sequence[TensorOp], values: Sequence[Value]
     ) -> None:
         name = rule.name if type(rule) is Rule else type(rule).__name__
-        for observer in self.observers:
+        if self.observers:
             is_built_in = getattr(rule, "is_built_in", False)
-            observer.firing(
-                Firing(name, roots, _substitutes(roots, values), self.built, is_built_in)
-            )
+            firing = Firing(name, roots, _substitutes(roots, values), self.built, is_built_in)
+            with watching():
+                for observer in self.observers:
+                    observer.firing(firing)
         self.recent.append(name)
         self.budget -= 1
         if self.budget < 0:
@@ -219,14 +209,14 @@ class _Rewriter(Builder):
             raise CompileError(message, roots[0].source)
 
     def _replace_roots(
-        self, rule: Rule, roots: Sequence[TensorOp], first: TensorOp, values: Sequence[Value]
-    ) -> str:
-        """Puts `values` in the place of the roots' results, or says why that cannot be done."""
+        self, rule: Rule, roots: Sequence[TensorOp], values: Sequence[Value]
+    ) -> bool:
+        """Puts `values` in the place of the roots' results, unless that would make a cycle."""
         if not (substitutes := _substitutes(roots, values)):
-            return "the rule leaves every root as it is"
-        built, span = set(self.built), span_of([first, *roots, *self.built])
+            return False
+        built, span = set(self.built), span_of([*roots, *self.built])
         if (order := schedule(span, substitutes, built)) is None:
-            return "the new ops would depend on their own results"
+            return False
         _locate(built, substitutes)
         changed = [root for root in roots if not substitutes.keys().isdisjoint(root.outputs)]
         self._record(rule, changed, [substitutes.get(v, v) for r in changed for v in r.outputs])
@@ -236,8 +226,7 @@ class _Rewriter(Builder):
             if use.operation not in built:
                 use.operation.operands[use.index] = new
         self.built += roots
-        self._discard_built()
-        return ""
+        return True
 
     def _replace(self, op: TensorOp, replacement: Sequence[Value]) -> Operation | None:
         following, built, self.built = op.next_op, self.built, []
@@ -247,25 +236,8 @@ class _Rewriter(Builder):
         return next((new for new in built if new.parent is not None), following)
 
 
-def _call_with_reason(rule: Rule, arguments: list[Any]) -> Any:
-    """Calls the rule's function, and turns a result of None into a refusal that names the line."""
-    code, lines = getattr(inspect.unwrap(rule.body), "__code__", None), []
-
-    def note_return(frame: FrameType, event: str, _: object) -> None:
-        if event == "return" and frame.f_code is code:
-            lines.append(f" at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
-
-    previous = sys.getprofile()
-    if previous is None:  # or else a profiler is at work, which must not be disturbed
-        sys.setprofile(note_return)
-    try:
-        replacement = rule.body(*arguments)
-    finally:
-        if previous is None:
-            sys.setprofile(None)
-    if replacement is None:
-        raise NoMatch(f"the rule returned None{lines[-1] if lines else ''}")
-    return replacement
+def _built_invalid(rule: Rule, op: TensorOp, error: InvalidOp) -> CompileError:
+    return CompileError(f"rule {rule.name} built an invalid op: {error.message}", op.source)
 
 
 def _checked(rule: Rule, roots: Sequence[TensorOp], replacement: Any) -> Sequence[Value]:

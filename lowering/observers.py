@@ -1,5 +1,6 @@
 """Hooks for tools that watch a pipeline: timing, statistics, explanations, numeric checks."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -54,7 +55,7 @@ class Observer:
         """`op` is about to be replaced."""
 
     def explains(self, rule: str) -> bool:
-        """Whether `missed` is to be called for this rule, which makes matching slower."""
+        """Whether `missed` is to be called for this rule, which takes a sweep of its own."""
         return False
 
     def missed(self, rule: str, op: TensorOp, reason: str, place: Location, matched: int) -> None:
@@ -70,6 +71,27 @@ def pass_name(text: str) -> str:
 
 
 active_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+_clock: ContextVar[tuple[float, float | None]] = ContextVar("clock", default=(0.0, None))
+"""The seconds that observers have taken and, while one is at work, where the clock stands."""
+
+
+def pass_clock() -> float:
+    """Seconds, without those that the observers take."""
+    lost, stopped_at = _clock.get()
+    return time.perf_counter() - lost if stopped_at is None else stopped_at
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Stops `pass_clock` while work is done for the observers."""
+    outer, now = _clock.get()[1], pass_clock()
+    _clock.set((0.0, now))
+    try:
+        yield
+    finally:
+        _clock.set((time.perf_counter() - now, outer))
 
 
 @contextmanager

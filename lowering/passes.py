@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.lowering.engine import apply_rules
-from fxdsl.lowering.observers import active_observers
+from fxdsl.lowering.observers import active_observers, watching
 from fxdsl.lowering.rules import RuleSet
 
 _STEP = re.compile(r"\s*([\w.-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
@@ -93,11 +93,13 @@ def run_passes(module: ModuleOp, passes: Iterable[Pass]) -> None:
     observers = active_observers.get()
     with paused_garbage_collection():
         for step in passes:
-            for observer in observers:
-                observer.before_pass(str(step), module)
+            with watching():
+                for observer in observers:
+                    observer.before_pass(str(step), module)
             step(module)
-            for observer in reversed(observers):
-                observer.after_pass(str(step), module)
+            with watching():
+                for observer in reversed(observers):
+                    observer.after_pass(str(step), module)
 
 
 def parse_pipeline(text: str, lookup: Callable[[str], Pass]) -> list[Pass]:

@@ -40,6 +40,9 @@ class Explainer(Observer):
             self._misses.pop((firing.rule, op), None)
 
     def after_pass(self, name: str, module: object) -> None:
+        self._settle()
+
+    def _settle(self) -> None:
         # An op that did not outlast the pass was one step of a rewrite, not where it stopped.
         self._misses |= {key: miss for key, miss in self._pending.items() if key[1].parent}
         self._pending = {}
@@ -51,6 +54,7 @@ class Explainer(Observer):
 
     def grouped(self) -> dict[str, list[list[NearMiss]]]:
         """By rule, the nearest first. Repeated layers miss alike, and so make one group."""
+        self._settle()  # a pass that failed has not ended
         alike: dict[str, dict[tuple[str, int, str], list[NearMiss]]] = {}
         for miss in sorted(self._misses.values(), key=lambda miss: -miss.matched):
             key = miss.place.file, miss.place.line, miss.reason.partition(" (")[0]

@@ -1,7 +1,6 @@
 """What MLIR users reach for: the pipeline, IR between passes, timing, statistics, a reproducer."""
 
 import shlex
-import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from fxdsl.dialects.errors import CompileError, InvalidOp
 from fxdsl.dialects.function import all_ops, verify
 from fxdsl.dialects.text.printer import print_module
 from fxdsl.dialects.text.storage import save_module
-from fxdsl.lowering.observers import Firing, Observer, pass_name
+from fxdsl.lowering.observers import Firing, Observer, pass_clock, pass_name
 from fxdsl.lowering.passes import Pass, walk
 from fxdsl.proof.reduction import lit_preamble
 
@@ -102,7 +101,7 @@ class PassRecord:
 
 
 class Statistics(Observer):
-    """Times each pass, and counts its ops and the rules that fire. Put it last of the observers."""
+    """Times each pass, and counts its ops and the rules that fire."""
 
     def __init__(self) -> None:
         self.passes: list[PassRecord] = []
@@ -112,11 +111,11 @@ class Statistics(Observer):
         # A pass that failed on another module never ended, and encloses nothing.
         depth = sum(other is module for _, other, _ in self._running)
         self.passes.append(record := PassRecord(name, depth, _op_counts(module)))
-        self._running.append((record, module, time.perf_counter()))
+        self._running.append((record, module, pass_clock()))
 
     def after_pass(self, name: str, module: ModuleOp) -> None:
         record, _, start = self._running.pop()
-        record.seconds, record.ops_after = time.perf_counter() - start, _op_counts(module)
+        record.seconds, record.ops_after = pass_clock() - start, _op_counts(module)
 
     def firing(self, firing: Firing) -> None:
         if self._running:

@@ -36,7 +36,7 @@ def test_a_custom_op(tmp_path):
     script = """
 runpy.run_path("custom_op.py", run_name="__main__")
 fxdsl("compile snake.pt2 --load custom_op.py -t tosa -o plain.tosa --check")
-fxdsl("compile snake.pt2 -t my-tosa -o custom.tosa --no-check")
+fxdsl("compile snake.pt2 -t my-tosa -o custom.tosa")
 fxdsl("import snake.pt2 -o snake.mlir")
 fxdsl_opt("snake.mlir -p lower-for{target=my-qnn}")
 """

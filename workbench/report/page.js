@@ -45,7 +45,8 @@ function showRule(rule, firing = null) {
 
 function showSource(line) {
   const [file, number, module, text] = place(line);
-  const where = [module, file && `${file}:${number}`].filter(Boolean).join("  ·  ");
+  const path = file.split(/site-packages[\\/]/).pop();
+  const where = [module, file && `${path}:${number}`].filter(Boolean).join("  ·  ");
   const links = data.lines[line][2].map((firing) => {
     const [rule] = data.firings[firing];
     return element("button", { onclick: () => showRule(rule, firing) }, rule);
