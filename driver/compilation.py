@@ -18,7 +18,7 @@ from fxdsl.driver.proving import Build, Prover
 from fxdsl.driver.request import Source
 from fxdsl.driver.tuning import Tuned, tune_lowering
 from fxdsl.lowering.extraction import is_interpretable
-from fxdsl.lowering.observers import observing
+from fxdsl.lowering.observers import active_observers, observing
 from fxdsl.lowering.passes import run_passes
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.search import Choices
@@ -100,6 +100,8 @@ class Compilation:
             artifact.details["quantization"] = quantizer.report
         artifact.details |= {"tuning": tuned.report} if tuned.report else {}
         artifact.details["proof"] = build.proof
+        for observer in active_observers.get():
+            observer.measured(artifact.report())
         return artifact
 
     def _quantizer(self, margin: float) -> Quantizer | None:

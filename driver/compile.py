@@ -3,13 +3,16 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.text.storage import load_module
 from fxdsl.driver.advice import advising_fallback
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.compilation import Compilation
+from fxdsl.driver.foreign import raised_if_needed
 from fxdsl.driver.pipeline import Customization, Pipeline, Rules
 from fxdsl.driver.registry import find_target
 from fxdsl.driver.request import (
@@ -57,7 +60,7 @@ def compile(
 
     Args:
         model: An `ExportedProgram`, a `.pt2` path, an `nn.Module`, a dict of those by method
-            name, or a module of IR.
+            name, or IR: a module, or the path of a `.mlir` or `.tosa` file.
         example_inputs: For an `nn.Module`, the arguments to export it with. For IR, typical inputs.
         target: Such as "tosa", "qnn", "qnn:SM8750", "ethos-u85-256" or "vgf".
         quantize: "int8", "a16w8" or "a16w4".
@@ -82,6 +85,8 @@ def compile(
     if quantize is None and (calibration is not None or precision or metric):
         raise CompileError("calibration and precision need a scheme, such as quantize='int8'")
     rules, disable, alternatives = map(as_list, (rules, disable, alternatives))
+    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() in (".mlir", ".tosa"):
+        model = load_module(model)
     programs = programs_of(model, example_inputs)
     if fallback and programs:
         from fxdsl.driver.executorch.fallback import compile_with_fallback
@@ -98,7 +103,9 @@ def compile(
         if programs:
             source = Source.of_programs(programs, sizes, device)
         else:
-            source = Source.of_module(model, example_inputs)
+            source = Source.of_module(
+                raised_if_needed(model, device, bool(quantize)), example_inputs
+            )
         return Compilation(
             source,
             device,

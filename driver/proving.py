@@ -7,8 +7,8 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, Unsupported, first_line
-from fxdsl.dialects.function import function_named
-from fxdsl.driver.backend import Backend, load, run_method
+from fxdsl.driver.backend import Backend
+from fxdsl.driver.emulation import Emulation
 from fxdsl.driver.original import Original
 from fxdsl.lowering.disabling import declare_switch, disabled_names
 from fxdsl.lowering.observers import observing
@@ -94,7 +94,8 @@ class Prover:
     def _prove(self, build: Build) -> VendorError | None:
         """Fills in the proof, or raises. It gives a fault that is too slight to fail the judge."""
         suspicion = None
-        methods, unproven, runner = build.proof["methods"], build.proof["unproven"], None
+        methods, unproven = build.proof["methods"], build.proof["unproven"]
+        emulation = Emulation(build.binary, self.module, build.lowered)
         for name, original in self.originals.items() if self.runs else ():
             if not (calls := original.trial[0]):
                 unproven.append(f"{name}: no inputs were found on which the original model runs")
@@ -106,14 +107,11 @@ class Prover:
             examination, inputs = self._examinations[name], [call.inputs for call in calls]
             with progress(f"proving {name} on {self.backend.name}"):
                 try:
-                    runner = runner or load(build.binary)
-                    source = function_named(self.module, name)
-                    results = run_method(runner, source, build.lowered, inputs)
+                    results = emulation.run(name, inputs)
                 except NotRunnable as reason:
                     unproven.append(f"{name}: {reason.message}")
                     continue
                 figures = examination.examine(results)
-            runner = None if original.state else runner  # each method starts from initial state
             build.calls[name] = list(zip(inputs, results))
             methods[name] = {
                 "against": original.authority,

@@ -22,15 +22,12 @@ class Runner(ABC):
     """A saved model, loaded in the vendor's tool. It keeps the model's state from call to call."""
 
     @abstractmethod
-    def input_types(self, method: str | None = None) -> Sequence[TensorType]: ...
+    def input_types(self, method: str | None = None) -> Sequence[TensorType]:
+        """What a method (by default the first) takes, as the saved file declares it."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], method: str | None = None) -> list[Array]:
         """Runs a method (by default the first) on arrays of exactly its input types."""
-
-    def run_all(self, calls: Sequence[Sequence[Array]], method: str) -> list[list[Array]]:
-        """Runs a method once for each list of inputs, in order."""
-        return [self.run(inputs, method) for inputs in calls]
 
     def read_state(self) -> Mapping[str, Array]:
         """The mutable buffers that the tool shows, by name, as their stored values."""
@@ -44,7 +41,8 @@ class Binary(ABC):
     """The first method, as ExecuTorch's runtime loads it. Only a target with a `backend` has it."""
 
     @abstractmethod
-    def serialize(self, suffix: str) -> bytes | bytearray | memoryview: ...
+    def serialize(self, suffix: str) -> bytes | bytearray | memoryview:
+        """The content of a file with one of the target's `suffixes`."""
 
     @abstractmethod
     def load(self) -> Runner:
@@ -64,6 +62,7 @@ class Target(ABC):
     """A device or format to compile for."""
 
     name: str
+    """What `target=` and `--target` call it."""
     rules: RuleSet
     """From `nn` to the target's dialect. An op that they all refuse is decomposed."""
     options: Options = field(default=Options(), kw_only=True)

@@ -1,9 +1,7 @@
 """Running `.tosa` files on Arm's reference model."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
@@ -59,13 +57,6 @@ class ReferenceModel(Runner):
             results.get(name, np.empty(0, U8)).view(type_.dtype).reshape(type_.shape)
             for name, type_ in region.outputs.items()
         ]
-
-    def run_all(self, calls: Sequence[Sequence[Array]], method: str) -> list[list[Array]]:
-        """Each call has a process of its own, so without state they run side by side."""
-        if self._region(method).variables or len(calls) < 2:
-            return super().run_all(calls, method)
-        with ThreadPool(len(os.sched_getaffinity(0))) as pool:
-            return pool.map(partial(self.run, method=method), calls)
 
     def read_state(self) -> Mapping[str, Array]:
         types = {
