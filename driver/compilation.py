@@ -12,6 +12,7 @@ from fxdsl.dialects.evaluation import stored_values
 from fxdsl.dialects.function import methods
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.backend import Backend
+from fxdsl.driver.choices import alternatives_of
 from fxdsl.driver.original import Original
 from fxdsl.driver.pipeline import Customization, stages_for
 from fxdsl.driver.proving import Build, Prover
@@ -25,7 +26,6 @@ from fxdsl.lowering.search import Choices
 from fxdsl.proof.errors import Imprecise
 from fxdsl.proof.inputs import Samples
 from fxdsl.proof.integer_ranges import check_integer_ranges, unbounded_values
-from fxdsl.proof.repairs import repairs
 from fxdsl.proof.standards import Standard
 from fxdsl.proof.verifier import NumericVerifier
 from fxdsl.quantization.calibration import Quantizer
@@ -85,8 +85,9 @@ class Compilation:
         quantization = quantizer.passes() if quantizer else ()
         stages = stages_for(self.target, quantization, self.custom, self._typical_samples())
         run_passes(module, stages.legalization)
-        offered = repairs(self.target.repairs()), self.target.alternatives(), self.alternatives
-        backend = Backend(self.target, stages.lowering, RuleSet.of("alternatives", *offered))
+        backend = Backend(
+            self.target, stages.lowering, alternatives_of(self.target) + self.alternatives
+        )
         tuned = Tuned(dict(self.choices.get("lowering", {})))
         if "lowering" not in self.choices:
             tuned = tune_lowering(module, backend, self.alternatives)

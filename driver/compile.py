@@ -11,6 +11,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.text.storage import load_module
 from fxdsl.driver.advice import advising_fallback
 from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.choices import read_choices
 from fxdsl.driver.compilation import Compilation
 from fxdsl.driver.foreign import raised_if_needed
 from fxdsl.driver.pipeline import Customization, Pipeline, Rules
@@ -21,7 +22,6 @@ from fxdsl.driver.request import (
     as_mapping,
     checked_snr,
     programs_of,
-    read_choices,
 )
 from fxdsl.driver.samples import calibration_samples, flat_samples
 from fxdsl.lowering.disabling import disabling

@@ -1,18 +1,14 @@
 """The arguments of one compile, checked, and the model's IR and inputs that follow from them."""
 
-import json
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, Unsupported
-from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.function import methods, verify
 from fxdsl.dialects.symbols import require_static
 from fxdsl.driver.calling_convention import Convention
@@ -24,7 +20,6 @@ from fxdsl.frontend.graphs import refused
 from fxdsl.frontend.importer import ProgramImporter, import_program, specializations
 from fxdsl.frontend.programs import as_program
 from fxdsl.lowering.passes import run_passes
-from fxdsl.lowering.search import Choices
 from fxdsl.proof.inputs import Sample
 from fxdsl.targets.base import Target
 
@@ -113,19 +108,3 @@ def checked_snr(given: Any) -> float | None:
     if given is not None and (not isinstance(given, Real) or given != given):
         raise CompileError(f"min_snr must be a number of dB, not {given!r}")
     return None if given is None else float(given)
-
-
-def read_choices(given: Any) -> Mapping[str, Choices]:
-    """`artifact.choices`, or the path of the .json file that it was saved in."""
-    if isinstance(given, str | os.PathLike):
-        try:
-            with file_errors("read", given):
-                given = json.loads(Path(given).read_bytes())
-        except ValueError as error:
-            raise CompileError(f"{given} is not a file of choices: {error}") from None
-    for name, section in as_mapping("choices", given).items():
-        options = section.values() if isinstance(section, Mapping) else [None]
-        is_plain = all(isinstance(option, str) for option in options)
-        if name not in ("lowering", "precision") or not is_plain:
-            raise CompileError("choices must be those of an artifact: 'lowering' and 'precision'")
-    return given or {}

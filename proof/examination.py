@@ -62,9 +62,7 @@ class Examination:
 
     @cached_property
     def _trusted_snr(self) -> float:
-        """In a deep float model, the vendor's approximations add up to more than rounding."""
-        is_deep = count_ops(self.module) > _FEW_OPS and not self.standard.is_quantized
-        return self.standard.min_snr if is_deep else self.standard.trusted_snr
+        return self.standard.trusted_snr(is_deep=count_ops(self.module) > _FEW_OPS)
 
     def _figures(self, index: int, actual: Results) -> Iterator[Figures]:
         for name, want in self.expected[index].items():

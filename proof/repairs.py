@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from fxdsl.dialects import nn
+from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to, resized
 from fxdsl.dialects.types import I32, Shape
@@ -21,16 +21,21 @@ RESHAPING = RuleSet("reshape-for-repair")
 SPLITTING = RuleSet("split-for-repair")
 REPLACING = RuleSet("replace-for-repair")
 
+IN_FLOAT = "compute-in-floats"
+"""The last resort, since it costs the most cycles."""
+
 _PIECES = 4
 _MOST_INDICES = 1 << 22
 _ALONG_AXES = (nn.sum, nn.mean, nn.amax, nn.amin, nn.argmax, nn.softmax, nn.cumsum)
 _ALONG_AXES += (nn.rms_norm, nn.layer_norm)
 _WINDOWS = (nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool)
 _FIXED_MOVES = (nn.transpose, nn.slice, nn.reverse, nn.broadcast, nn.concat, nn.pad)
+_SATURATED_BEYOND = {nn.exp: (-87, 88), nn.tanh: (-10, 10), nn.erf: (-4, 4)}
+_SATURATED_BEYOND |= {nn.sigmoid: (-87, 18), nn.atan: (-1e8, 1e8)}
 
 
 def _axes(op: TensorOp) -> Shape:
-    return op.attrs.get("axes") or (op.attrs["axis"],)
+    return op.attrs["axes"] if "axes" in op.attrs else (op.attrs["axis"],)
 
 
 def _whole(value: Value, shape: Shape) -> Value:
@@ -202,6 +207,39 @@ def conv_by_im2col(x: Value, weight: Value, bias: Value | None, op: TensorOp) ->
     return like(op, windows, reshaped(weight, weight.shape[0], 1, 1, depth), bias, **window)
 
 
+@REPLACING.rule(*_SATURATED_BEYOND)
+def clamp_to_domain(x: Value, op: TensorOp) -> Value:
+    """`f(x)` becomes `f(clamp(x))`, with bounds beyond which a float32 f no longer changes."""
+    low, high = _SATURATED_BEYOND[op.kind]
+    return like(op, nn.clamp(x, min=low, max=high))
+
+
+@REPLACING.rule(nn.log)
+def select_at_pole(x: Value) -> Value:
+    """`log(x)` becomes `select(x > 0, log(x), -inf)`."""
+    return nn.select(x > 0, nn.log(x), -math.inf)
+
+
+@REPLACING.rule(nn.div)
+def correct_quotient(a: Value, b: Value) -> Value:
+    """An integer `a / b` moves one toward zero wherever its remainder shows that it went past."""
+    require(a.dtype == I32, "it is not on int32")
+    remainder = a - (quotient := a / b) * b
+    is_past = ((remainder < 0) & (a >= 0)) | ((remainder > 0) & (a < 0))
+    return nn.select(is_past, quotient + nn.select(quotient < 0, nn.const(1, I32), -1), quotient)
+
+
+@REPLACING.rule(quant.quantize, quantized=True)
+def quantize_in_float(x: Value, op: TensorOp) -> Value:
+    """`quantize(x)` becomes `quantize(round(clamp(x) / scale) * scale)`, with no error left."""
+    grid = op.output.quant
+    require(x.quant is None and grid and grid.per_tensor, "it does not quantize floats")
+    assert grid is not None
+    low, high = grid.dequantize(np.array([grid.lowest, grid.highest])).tolist()
+    lsbs = nn.round(nn.clamp(x, min=low, max=high) * float(1 / grid.scale))
+    return quant.quantize(lsbs * float(grid.scale), quant=grid)
+
+
 def _reversed_twice(x: Value) -> Value:
     axis = x.shape.index(max(x.shape))
     return nn.reverse(nn.reverse(x, axis=axis), axis=axis)
@@ -220,6 +258,6 @@ def isolate_from_fusion(op: TensorOp) -> Value:
 
 def repairs(own: RuleSet) -> RuleSet:
     """All repairs in the order in which they are tried, with a target's `own` near the start."""
-    last = [rule for rule in DECOMPOSITIONS.rules if rule.name == "compute-in-floats"]
+    last = [rule for rule in DECOMPOSITIONS.rules if rule.name == IN_FLOAT]
     decompositions = (rule for rule in DECOMPOSITIONS.rules if rule not in last)
     return RuleSet.of("repairs", RESHAPING, own, *decompositions, SPLITTING, REPLACING, *last)

@@ -27,6 +27,7 @@ from fxdsl.proof.calls import Results
 from fxdsl.proof.errors import NotRunnable, VendorError, WrongNumbers
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.proof.reduction import Reduction, minimize, used_outside
+from fxdsl.proof.repairs import IN_FLOAT
 from fxdsl.proof.simulation import Simulation
 from fxdsl.proof.standards import Standard
 
@@ -83,7 +84,7 @@ class Repairer:
         """Avoids one cause of `fault`, which the module has on `samples`, or else raises."""
         # An op that is far more accurate than the whole is not to blame, even if it is not exact.
         standard, severity = self.standard, getattr(fault, "sqnr", math.inf) + _BLAMELESS_MARGIN
-        self._min_snr = min(max(severity, standard.min_snr), standard.trusted_snr)
+        self._min_snr = min(max(severity, standard.min_snr), standard.trusted_snr())
         regions = (self._guilty(fault, m.name, samples[m.name]) for m in methods(self.module))
         if (region := next(filter(None, regions), None)) is None:
             if isinstance(fault, Unsupported):
@@ -97,6 +98,7 @@ class Repairer:
             raise CompileError(f"{cause}: {failure.message}", op.source)
         search = Search(lambda choices: Outcome(bool(self._failure(region, choices))), self.choices)
         moves = [move for move in self._moves(region.ops) if move not in self._tried]
+        moves = [move for move in moves if is_fatal or move.option != IN_FLOAT]
         if (move := search.take_first_passing(moves)) is None:
             raise self._refusal(region, failure) if is_fatal else failure
         self._tried |= {move, Move(move.site, self.choices.get(move.site))}

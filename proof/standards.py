@@ -6,10 +6,10 @@ from typing import Self
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import all_ops
-from fxdsl.dialects.types import F32, DType
+from fxdsl.dialects.types import F16, F32, DType
 from fxdsl.proof.judge import MIN_QUANTIZED_SNR, MIN_SNR, Figures
 
-_TRUSTED_MARGIN, _TRUSTED_QUANTIZED = 12.0, 30.0
+_TRUSTED_MARGIN = 12.0
 _ROUNDING_SLACK, _OFFSET_SLACK = 5.0, 15.0
 
 
@@ -33,12 +33,14 @@ class Standard:
         floor = min(snr for dtype, snr in MIN_SNR.items() if dtype in dtypes)
         return cls(precision, is_quantized, MIN_QUANTIZED_SNR if is_quantized else floor)
 
-    @property
-    def trusted_snr(self) -> float:
-        """From here on, a result needs no explanation. Below it, the vendor is under suspicion."""
+    def trusted_snr(self, is_deep: bool = False) -> float:
+        """From here on, a result needs no explanation. Below it, the vendor is under suspicion.
+
+        In a deep model the vendor's approximations add up, so less is expected of it.
+        """
         if self.is_quantized:
-            return max(self.min_snr, _TRUSTED_QUANTIZED)
-        return self.min_snr + _TRUSTED_MARGIN * (not self.is_strict)
+            return max(self.min_snr, MIN_SNR[F16] + _TRUSTED_MARGIN * (not is_deep))
+        return self.min_snr + _TRUSTED_MARGIN * (not is_deep and not self.is_strict)
 
     def tolerates(self, figures: Figures) -> bool:
         """Whether an output is good enough, given that rounding alone has made its error.
