@@ -12,7 +12,7 @@ import numpy as np
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to, resized
-from fxdsl.dialects.types import I32, Shape
+from fxdsl.dialects.types import F32, I32, Shape
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.decompose.pieces import like, padded, part, require_one_scale, reshaped
 from fxdsl.lowering.rules import RuleSet, any_op, require
@@ -30,6 +30,7 @@ _ALONG_AXES = (nn.sum, nn.mean, nn.amax, nn.amin, nn.argmax, nn.softmax, nn.cums
 _ALONG_AXES += (nn.rms_norm, nn.layer_norm)
 _WINDOWS = (nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool)
 _FIXED_MOVES = (nn.transpose, nn.slice, nn.reverse, nn.broadcast, nn.concat, nn.pad)
+_PAIRWISE = {nn.sum: nn.add, nn.amax: nn.maximum, nn.amin: nn.minimum}
 _SATURATED_BEYOND = {nn.exp: (-87, 88), nn.tanh: (-10, 10), nn.erf: (-4, 4)}
 _SATURATED_BEYOND |= {nn.sigmoid: (-87, 18), nn.atan: (-1e8, 1e8)}
 
@@ -205,6 +206,19 @@ def conv_by_im2col(x: Value, weight: Value, bias: Value | None, op: TensorOp) ->
     windows = reshaped(windows, *resized(op.output.shape, [3], depth))
     window = {"strides": (1, 1), "dilations": (1, 1), "before": (0, 0), "after": (0, 0)}
     return like(op, windows, reshaped(weight, weight.shape[0], 1, 1, depth), bias, **window)
+
+
+@REPLACING.rule(*_PAIRWISE)
+def reduce_by_halves(x: Value, axes: Shape, op: TensorOp) -> Value:
+    """A reduction becomes elementwise ops on halves of an axis, until one element is left."""
+    require(x.size and x.dtype in (I32, F32), "it is empty, or its type is narrow")
+    combine = _PAIRWISE[op.kind]
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            pairs = combine(part(x, axis, 0, half), part(x, axis, half, half))
+            x = nn.concat(pairs, part(x, axis, size - 1, 1), axis=axis) if size % 2 else pairs
+    return x
 
 
 @REPLACING.rule(*_SATURATED_BEYOND)
