@@ -1,6 +1,8 @@
 """Compiles a pretrained language model with a KV cache for QNN, and generates on the emulator.
 
 python examples/generate.py "What is the capital of France?" [--quantize a16w8] [-o model.pte]
+
+With --llm-runner, ExecuTorch's own LLM runner generates from the saved file.
 """
 
 import argparse
@@ -9,6 +11,7 @@ import torch
 import transformers
 
 import fxdsl
+from fxdsl.targets.qnn.htp import load_libraries
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE_LENGTH = 128
@@ -72,17 +75,40 @@ def generate(artifact, prompt):
             yield tokens[-1]
 
 
+def generate_with_llm_runner(path, prompt, count):
+    """The runner calls the method `forward`, one token at a time."""
+    load_libraries()
+    from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
+
+    runner = TextLLMRunner(path, transformers.utils.cached_file(MODEL, "tokenizer.json"))
+    pieces, config = [], GenerationConfig(echo=False, max_new_tokens=count, temperature=0.0)
+    runner.generate(prompt, config, token_callback=pieces.append)
+    return "".join(pieces)
+
+
+def runner_constants(tokenizer):
+    return {"get_max_seq_len": CACHE_LENGTH, "get_eos_ids": [tokenizer.eos_token_id]}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("question")
     parser.add_argument("--target", default="qnn:unshared")
     parser.add_argument("--quantize", choices=["a16w8", "a16w4"])
     parser.add_argument("-o", "--output", default="smollm2.pte")
+    parser.add_argument("--llm-runner", action="store_true")
     options = parser.parse_args()
     tokenizer, model = load()
-    artifact = compile_model(tokenizer, model, options.target, options.quantize)
-    artifact.save(options.output)
-    for token in generate(artifact, chat(tokenizer, options.question)):
+    prompt = chat(tokenizer, options.question)
+    chunks = {"forward": 1} if options.llm_runner else CHUNKS
+    artifact = compile_model(tokenizer, model, options.target, options.quantize, chunks)
+    artifact.save(options.output, constant_methods=runner_constants(tokenizer))
+    if options.llm_runner:  # it prints the text as it comes
+        generate_with_llm_runner(
+            options.output, tokenizer.decode(prompt), CACHE_LENGTH - len(prompt)
+        )
+        return
+    for token in generate(artifact, prompt):
         if token == tokenizer.eos_token_id:
             break
         print(tokenizer.decode(token), end="", flush=True)

@@ -6,6 +6,7 @@ import torch
 import fxdsl
 from examples import generate
 from tests.support import assert_matches
+from tests.targets.pte.stock_runtime import in_stock_runtime
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +55,24 @@ def test_top_token_agrees(loaded, scheme, method, least):
     share = agreement(artifact, model, tokens, start, method)
     print(f"{scheme or 'float16'}: {round(share * STEPS)} of {STEPS}")
     assert share >= least
+
+
+def _run_llm_runner(runtime, *arguments):
+    return generate.generate_with_llm_runner(*arguments)
+
+
+def test_executorchs_llm_runner_continues_a_prompt_as_pytorch_does(loaded, tmp_path):
+    tokenizer, model, *_ = loaded
+    artifact = generate.compile_model(tokenizer, model, chunks={"forward": 1})
+    path, prompt = str(tmp_path / "model.pte"), "The capital of France"
+    artifact.save(path, constant_methods=generate.runner_constants(tokenizer))
+    tokens = torch.tensor([tokenizer.encode(prompt)])
+    expected = model.model.generate(tokens, max_new_tokens=3, do_sample=False)[0, tokens.shape[1] :]
+    text = in_stock_runtime(_run_llm_runner, path, prompt, 3)
+    written = artifact.report()["delegate_output_bytes"]["forward"]
+    print(f"{prompt}{text}: {written:,} bytes out for each token")
+    assert text == tokenizer.decode(expected)
+    assert written < 4 * len(tokenizer) + 24_000
 
 
 def test_decode_step_on_tosa(loaded):
