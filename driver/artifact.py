@@ -58,7 +58,8 @@ class Artifact:
         """
         path = Path(path)
         suffix = checked_suffix(path, self.target)
-        if suffix in _PROGRAM_SUFFIXES:
+        is_native = suffix in self.target.suffixes and suffix != ".pte"
+        if suffix in _PROGRAM_SUFFIXES and not is_native:
             write_atomically(path, self._program_file(path, constant_methods or {}))
         elif constant_methods:
             raise CompileError(f"only {', '.join(_PROGRAM_SUFFIXES)} files have constant methods")
@@ -66,10 +67,14 @@ class Artifact:
             from fxdsl.dialects.text.storage import save_module
 
             save_module(self.module, path)
-        elif suffix == ".json":
-            write_atomically(path, json.dumps(self.choices, indent=2) + "\n")
-        else:
+        elif is_native:
             write_atomically(path, self.binary.serialize(suffix))
+        else:
+            self.save_choices(path)
+
+    def save_choices(self, path: str | os.PathLike[str]) -> None:
+        """Writes `choices` as JSON, also where the target's own files end in `.json`."""
+        write_atomically(path, json.dumps(self.choices, indent=2) + "\n")
 
     def _program_file(self, path: Path, constants: Mapping[str, Any]) -> Bytes:
         pte = bytes(self.binary.serialize(".pte"))

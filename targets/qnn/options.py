@@ -54,7 +54,7 @@ class QnnOptions(Options):
         False, "For a SoC without a cost model, report the cycles on the nearest modelled one."
     )
     context_mb: int = option(
-        1024, "The most MB of weights in one context. A larger model is split over several."
+        512, "The most MB of weights in one context. A larger model is split over several."
     )
 
 
