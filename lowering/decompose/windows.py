@@ -32,7 +32,9 @@ def kernel_of(op: TensorOp) -> Shape:
 
 def span_of(op: TensorOp) -> Shape:
     """The receptive field of one window, along each spatial axis."""
-    return nn.reach(kernel := kernel_of(op), op.attrs.get("dilations", (1,) * len(kernel)))
+    return nn.receptive_field(
+        kernel := kernel_of(op), op.attrs.get("dilations", (1,) * len(kernel))
+    )
 
 
 reach_of = span_of

@@ -6,7 +6,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to
-from fxdsl.dialects.types import Shape
+from fxdsl.dialects.types import Shape, without_ones
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 
 FUSION = RuleSet("fold-into-layers", "Folds batch norms, biases and padding into layers.")
@@ -79,21 +79,35 @@ def fold_scale(
 _padded = named("padded", shared(nn.pad(x, value=0.0)))
 
 
-@FUSION.rule(
-    nn.conv(either(_padded, shared(nn.transpose(_padded, perm=perm))), weight, bias), quantized=True
-)
+_image = either(_padded, shared(nn.transpose(_padded, perm=perm)), shared(nn.reshape(_padded)))
+
+
+def _padding_of(image: Value, padded: Value, perm: Shape | None, side: str) -> Shape:
+    """The amounts on one side of a pad, for the axes of `image`, which is a view of its result."""
+    amounts = padded.attrs[side]
+    if perm is not None:
+        return tuple(amounts[axis] for axis in perm)
+    require(without_ones(image.shape) == without_ones(padded.shape), "the reshape merges axes")
+    require(padded.inputs[0].size, "there is only padding")
+    longer = (amount for amount, size in zip(amounts, padded.shape) if size != 1)
+    return tuple(0 if size == 1 else next(longer) for size in image.shape)
+
+
+@FUSION.rule(nn.conv(_image, weight, bias), quantized=True)
 def fold_padding(
     padded: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, op: TensorOp
 ) -> Value:
     """`conv(pad(x))` with zeros around the spatial axes becomes `conv(x)` with more padding."""
-    scheme = op.inputs[0].quant
-    require(x.quant == padded.quant == scheme, "the padding changes the scale")
-    if scheme:
+    image = op.inputs[0]
+    require(x.quant == padded.quant == image.quant, "the padding changes the scale")
+    if scheme := x.quant:
         holds_zero = scheme.per_tensor and scheme.lowest <= scheme.zero_point <= scheme.highest
         require(holds_zero, "zero has no exact integer")
-    padding = {}
+    padding, shape = {}, image.shape
     for side in ("before", "after"):
-        batch, *space, channels = (padded.attrs[side][axis] for axis in perm or range(x.rank))
+        batch, *space, channels = amounts = _padding_of(image, padded, perm, side)
         require(batch == channels == 0, "the batch or the channels are padded")
         padding[side] = [outer + inner for outer, inner in zip(space, op.attrs[side])]
-    return rebuild(op, in_layout(x, perm), weight, bias, quant=op.output.quant, **padding)
+        shape = tuple(size - amount for size, amount in zip(shape, amounts))
+    x = nn.reshape(x, shape=shape) if image.kind is nn.reshape else in_layout(x, perm)
+    return rebuild(op, x, weight, bias, quant=op.output.quant, **padding)

@@ -5,40 +5,17 @@ from functools import partial
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from fxdsl.dialects import nn, quant
-from fxdsl.dialects.builder import Builder, rebuild
+from fxdsl.dialects import nn
+from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, functions, methods
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.lowering.engine import erase_dead
-from fxdsl.lowering.passes import define_pass
 from fxdsl.lowering.rules import NoMatch
-from fxdsl.lowering.signatures import absorb_conversions, retype_input
+from fxdsl.lowering.signatures import retype_input
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.limits import MAX_RANK, STORED_TYPES, require_sizes, require_type
-
-
-@define_pass("quantize-signatures")
-def QUANTIZE_SIGNATURES(module: ModuleOp) -> None:
-    """Makes methods take and give integers where they would only convert from and to floats."""
-    for function in methods(module):
-        absorb_conversions(function, quant.quantize)
-        outputs = function.outputs
-        function.set_outputs([_before_dequantizing(value) or value for value in outputs])
-        erase_dead(value.producer for value in outputs if value.kind)
-
-
-def _before_dequantizing(value: Value) -> Value | None:
-    """The quantized form of a dequantized value, also where a transpose has sunk below that."""
-    if value.kind is quant.dequantize:
-        return value.inputs[0]
-    if value.kind in (nn.transpose, nn.reshape):
-        stored = _before_dequantizing(value.inputs[0])
-        if stored and stored.quant and stored.quant.per_tensor:
-            with Builder(value.producer):
-                return rebuild(value.producer, stored)
-    return None
 
 
 def flatten_high_ranks(module: ModuleOp) -> None:
@@ -79,7 +56,7 @@ def settle_boundaries(module: ModuleOp) -> None:
                     value = tosa.const(value=empty, out=type_)
                 elif value.kind in (None, tosa.const) or value in outputs:
                     value = tosa.identity(value, out=type_)
-                value._type = type_
+                value.set_type(type_)
                 outputs[value] = None
         function.set_outputs(list(outputs))
 

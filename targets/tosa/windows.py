@@ -47,7 +47,7 @@ def window_attrs(op: TensorOp) -> dict[str, Any]:
         require(all(n < kernel[i // 2] for i, n in enumerate(pad)), "it pads a whole kernel")
     if op.kind is nn.conv_transpose:
         return {"out_pad": [-size for size in pad], "stride": strides}
-    axes = zip(x.shape[1:-1], pad[::2], pad[1::2], nn.reach(kernel, dilations), strides)
+    axes = zip(x.shape[1:-1], pad[::2], pad[1::2], nn.receptive_field(kernel, dilations), strides)
     exact = all((size + low + high - span) % step == 0 for size, low, high, span, step in axes)
     require(exact, "the stride leaves elements over")
     window = {"kernel": kernel} if is_pool else {"dilation": dilations}

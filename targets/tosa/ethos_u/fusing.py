@@ -7,13 +7,14 @@ from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.function import functions
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import I32, tensor
+from fxdsl.dialects.types import I8, I32, tensor
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import define_pass
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 
 FUSING = RuleSet("fuse-for-vela")
+STATING = RuleSet("state-activations", "Writes out the ReLUs that saturation already does.")
 
 _SCALES_INPUTS = frozenset({tosa.add, tosa.sub, tosa.maximum, tosa.minimum, tosa.mul})
 _SCALES_INPUTS |= {tosa.reduce_sum, tosa.equal, tosa.greater, tosa.greater_equal, tosa.abs}
@@ -72,6 +73,21 @@ def rescale_as_sum(x: Value, x_zp: Value, op: TensorOp) -> Value:
     return rebuild(op, wide, multiplier, shift, tosa.single(0, I32), y_zp, out=op.output.type)
 
 
+@STATING.rule(tosa.rescale, quantized=True)
+def state_relu(x: Value, y_zp: Value, op: TensorOp) -> Value:
+    """A RESCALE whose saturation is a ReLU gets that as a CLAMP, as LiteRT and ExecuTorch write it.
+
+    The NPU does the same work. But for a U55 or U65 operation with no activation, Vela's scheduler
+    and its estimate assume the rate of a table (`EstimateAOCyclesPerElement`).
+    """
+    is_relu = op.output.type.storage == I8 and y_zp.array.item() == -128
+    require(is_relu and x.kind in _FILTERS and x.has_one_use(), "it is no ReLU of a layer")
+    readers = {getattr(user, "kind", None) for user in op.output.users}
+    require(readers.isdisjoint((tosa.clamp, tosa.table)), "it has an activation")
+    sums = rebuild(op, *op.inputs, out=op.output.type)
+    return tosa.clamp(sums, min_val=-128, max_val=127, out=op.output.type)
+
+
 def _kept_apart(output: Value) -> Value:
     """Vela fuses a transpose or reverse into an output's producer, and loses that output."""
     views = [output]
@@ -87,6 +103,10 @@ def _kept_apart(output: Value) -> Value:
 def FUSE_FOR_VELA(module: ModuleOp) -> None:
     """Rewrites `tosa` ops into the patterns that Vela fuses."""
     apply_rules(module, FUSING, merge=False)
+    keep_outputs_apart(module)
+
+
+def keep_outputs_apart(module: ModuleOp) -> None:
     for function in functions(module):
         with Builder(function.terminator):
             function.set_outputs([*map(_kept_apart, function.outputs)])

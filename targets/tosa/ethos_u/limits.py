@@ -22,8 +22,6 @@ from fxdsl.targets.tosa.ethos_u.u55.rules import require_form
 from fxdsl.targets.tosa.ethos_u.u55.tables import table_by_bytes
 from fxdsl.targets.tosa.integer.values import quantization_of
 
-_CPU = "leave them to the CPU with fallback=True (--fallback)"
-
 
 def has_form(npu: Npu, op: TensorOp) -> bool:
     """Guards the NPU's rules, so that a form which it lacks is decomposed."""
@@ -64,7 +62,7 @@ def integer_check(npu: Npu) -> Pass:
             if not any(value.size for value in function.outputs) and not _has_effect(function):
                 refusals.append(Refusal(f"@{function.name}", "it gives no numbers", Location()))
         if refusals:
-            advice = f"Quantize the model, as with quantize='int8' and calibration=, or {_CPU}."
+            advice = "Quantize the model, as with quantize='int8' and calibration=."
             raise Unsupported(npu.name, refusals, advice)
 
     return check_integers
@@ -92,10 +90,10 @@ def checked(lowering: Pass, npu: Npu) -> Pass:
                 signature = origins.get(id(op.source), op).signature
                 refusals.setdefault(id(op.source), Refusal(signature, reason, op.source))
         if refusals:
-            advice = f"Change these lines, choose an ethos-u85 target, or {_CPU}."
+            advice = "Change these lines, or choose an ethos-u85 target."
             raise Unsupported(npu.name, refusals.values(), advice)
 
-    return replace(lowering, function=lower_and_check)
+    return replace(lowering, function=lower_and_check, is_sequence=False)
 
 
 def _computes(op: TensorOp) -> bool:

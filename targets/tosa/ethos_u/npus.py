@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fxdsl.dialects.errors import unknown_name
 
+MAX_AXIS = 1 << 16
 BRICK = 16
 """The NPU stores and moves channels in groups of this many."""
 

@@ -8,6 +8,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.nn.shapes import padded_to
+from fxdsl.proof.errors import VendorError
 from fxdsl.targets.tosa.ethos_u.vela import Compiled, Port
 
 _HEADER = struct.Struct("<16sI12x")  # name, size without padding
@@ -29,7 +30,7 @@ def _check(ports: Sequence[Port], values: Sequence[Value]) -> None:
     """Vela may reshape them. Like the runtime, this compares their sizes."""
     expected = [(value.size, value.type.storage.itemsize) for value in values]
     if [(math.prod(port.shape), port.element_size) for port in ports] != expected:
-        raise CompileError("Vela changed the inputs or outputs, so the runtime would mix them up")
+        raise VendorError("Vela changed the inputs or outputs, so the runtime would mix them up")
 
 
 def write_payload(compiled: Compiled, function: Function) -> bytes:

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from fxdsl.dialects import nn, quant
+from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import I8, I16, Quantization, Shape, tensor
+from fxdsl.dialects.types import I16, Quantization, Shape
 from fxdsl.lowering.decompose.pieces import like
 from fxdsl.lowering.decompose.windows import window_of, without_axis
 from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.tosa.ethos_u.layers import plain_weight
 from fxdsl.targets.tosa.integer.fixed import MAX_I16
 from fxdsl.targets.tosa.integer.values import magnitude_of
 
@@ -27,8 +28,7 @@ def in_16_bits(x: Value) -> Quantization:
 
 def box_filter(x: Value, result: Quantization | None, kernel: Shape, **window: Shape) -> Value:
     """The mean of each window, padding included, as a depthwise convolution."""
-    shape, weights = (x.shape[3], *kernel, 1), Quantization.of(I8, 1 / math.prod(kernel))
-    ones = quant.storage_cast(nn.const(np.ones(shape, I8)), out=tensor(shape, x.dtype, weights))
+    ones = plain_weight(np.ones((x.shape[3], *kernel, 1)), x, 1 / math.prod(kernel))
     return nn.conv(x, ones, groups=x.shape[3], dilations=(1, 1), quant=result, **window)
 
 

@@ -18,6 +18,7 @@ from fxdsl.targets.tosa.methods import Graph
 from fxdsl.targets.tosa.writer import write
 
 _MOST_REFUSALS = 8
+_MOST_REPACKED = 150
 
 
 def schedule(graph: Graph, system: System) -> Compiled:
@@ -26,8 +27,7 @@ def schedule(graph: Graph, system: System) -> Compiled:
     except CompileError as error:
         ops = [op for op in function_named(graph.module).ops if not op.kind.is_constant]
         if refusals := list(islice(_rejected(_layers(ops), system, error), _MOST_REFUSALS)):
-            advice = "Leave these lines to the CPU with fallback=True (--fallback)."
-            raise Unsupported(system.npu.name, refusals, advice) from None
+            raise Unsupported(system.npu.name, refusals, "Change these lines.") from None
         raise
     if sram_used(compiled, system) > system.sram_limit:
         raise over_budget(compiled, graph.module, system)
@@ -64,11 +64,22 @@ def _layers(ops: Sequence[TensorOp]) -> list[list[TensorOp]]:
     return layers
 
 
+def _packed(compiled: Compiled, file: memoryview, system: System) -> Compiled:
+    """Vela's allocator searches on until it meets the limit, so a tight one closes its gaps."""
+    live = max((layer.sram_bytes for layer in compiled.layers), default=0)
+    has_gaps = not system.spills and compiled.scratch_bytes > 1.02 * live > 0
+    if not has_gaps or len(compiled.layers) > _MOST_REPACKED:
+        return compiled
+    tight = run_vela(file, replace(system, sram_limit=live))
+    is_better = tight.scratch_bytes < compiled.scratch_bytes and tight.cycles <= compiled.cycles
+    return tight if is_better else compiled
+
+
 def _fitted(file: memoryview, system: System) -> Compiled:
     """Vela takes the limit as a hint that leaves out fragmentation, so it may need a lower one."""
     compiled = run_vela(file, system)
     if (excess := sram_used(compiled, system) - system.sram_limit) <= 0:
-        return compiled
+        return _packed(compiled, file, system)
     lowered = replace(system, sram_limit=max(system.sram_limit - 2 * excess, 0))
     for stricter in (lowered, replace(system, goal="size")):
         trial = run_vela(file, stricter)

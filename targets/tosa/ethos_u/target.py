@@ -14,22 +14,26 @@ from fxdsl.quantization.formats import IntegerFormats
 from fxdsl.targets.base import Binary, Target
 from fxdsl.targets.estimates import Estimate
 from fxdsl.targets.pte import Delegate
+from fxdsl.targets.tosa.ethos_u.alternatives import alternatives_for
 from fxdsl.targets.tosa.ethos_u.costs import describe_costs
 from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
-from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA
+from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA, STATING, keep_outputs_apart
+from fxdsl.targets.tosa.ethos_u.heads import HEADS
 from fxdsl.targets.tosa.ethos_u.limits import (
     LEGALIZE_INPUTS,
     checked,
     has_form,
     integer_check,
 )
+from fxdsl.targets.tosa.ethos_u.memory import memory_rules
 from fxdsl.targets.tosa.ethos_u.movement import MOVEMENT
 from fxdsl.targets.tosa.ethos_u.npus import Npu, npu_named
 from fxdsl.targets.tosa.ethos_u.payload import write_payload
 from fxdsl.targets.tosa.ethos_u.pools import POOLS
+from fxdsl.targets.tosa.ethos_u.pruning import PRUNE_CHANNELS
 from fxdsl.targets.tosa.ethos_u.reductions import REDUCTIONS
 from fxdsl.targets.tosa.ethos_u.scheduling import schedule
-from fxdsl.targets.tosa.ethos_u.shaping import HEADS, WINDOWS
+from fxdsl.targets.tosa.ethos_u.shaping import WINDOWS
 from fxdsl.targets.tosa.ethos_u.strides import STRIDES
 from fxdsl.targets.tosa.ethos_u.system import EthosUOptions, System, system_for
 from fxdsl.targets.tosa.ethos_u.u55.rules import EMULATION
@@ -45,10 +49,14 @@ FASTER = RuleSet.of(
 )
 
 
+@dataclass
 class EthosUBinary(TosaBinary):
+    shares_sram: bool = True
+    """A dedicated SRAM is there to be used, so tuning may fill it."""
+
     def estimate(self) -> Estimate:
         return Estimate.total(
-            Estimate(costs["cycles"], memory_bytes=costs["sram_bytes"])
+            Estimate(costs["cycles"], memory_bytes=costs["sram_bytes"] * self.shares_sram)
             for costs in self.costs.values()
         )
 
@@ -62,7 +70,12 @@ class EthosUTarget(TosaTarget):
 
     suffixes = (".pte", ".tosa")
     backend = "EthosUBackend"
-    integers = IntegerFormats(has_float=False, wide_sums=True)
+
+    @cached_property
+    def integers(self) -> IntegerFormats:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return IntegerFormats(
+            has_float=False, mixes_widths=True, has_tables=True, has_wide_lookups=self.npu.is_u85
+        )
 
     @cached_property
     def system(self) -> System:
@@ -77,9 +90,16 @@ class EthosUTarget(TosaTarget):
     def before_quantization(self) -> Sequence[Pass]:
         return [Pass.of_rules(NORM_FOLDING)]
 
+    def after_legalization(self) -> Sequence[Pass]:
+        return [PRUNE_CHANNELS]
+
+    def alternatives(self) -> RuleSet:
+        return alternatives_for(self.npu)
+
     def lowering_passes(self) -> Sequence[Pass]:
         *preparations, lowering = super().lowering_passes()
-        shaping = (WINDOWS, HEADS) if self.npu.is_u85 else (WINDOWS,)
+        memory = memory_rules(self.system.sram_limit, self.system.spills)
+        shaping = (WINDOWS, memory, HEADS) if self.npu.is_u85 else (WINDOWS, memory)
         return [
             *preparations,
             *map(Pass.of_rules, shaping),
@@ -87,18 +107,22 @@ class EthosUTarget(TosaTarget):
             integer_check(self.npu),
             checked(lowering, self.npu),
             FUSE_FOR_VELA,
+            *([] if self.npu.is_u85 else [Pass.of_rules(STATING)]),
         ]
 
     def emit(self, module: ModuleOp) -> Binary:
         """The report has the first method's costs as `vela`, and the others' as `vela_NAME`."""
         file, methods, costs = write(module), [], {}
         for graph in graphs(module, file):
+            if graph.module is not module:  # its state has become outputs
+                keep_outputs_apart(graph.module)
+                graph = graph._replace(file=write(graph.module))
             compiled = schedule(graph, self.system)
             payload = write_payload(compiled, function_named(graph.module))
             methods.append(graph.method(Delegate(self.backend, payload)))
             name = f"vela_{graph.source.name}" if costs else "vela"
             costs[name] = describe_costs(compiled, graph.module, self.system)
-        return EthosUBinary(module, file, methods, costs)
+        return EthosUBinary(module, file, methods, costs, shares_sram=not self.system.spills)
 
 
 def make_target(name: str) -> Target:
@@ -108,7 +132,8 @@ def make_target(name: str) -> Target:
 
 
 PASSES = [
-    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION)),
+    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION, STATING, memory_rules())),
+    PRUNE_CHANNELS,
     LEGALIZE_INPUTS,
     FUSE_FOR_VELA,
 ]

@@ -64,7 +64,7 @@ def _normalized(x: Value, shape: Shape, op: TensorOp) -> Fixed:
     rows, eps = fixed.to_int16(read(x, shape)), op.attrs["eps"]
     if op.kind is not nn.rms_norm:
         rows = _centered(rows)
-    if is_narrow(x) or is_narrow(op.output):
+    if is_narrow(x):
         power, least_rms = _mean_square(rows, eps), _LEAST_RMS
         power = power.holding(tosa.add(power.data, integer(round(eps / power.scale), power.data)))
     else:

@@ -4,11 +4,11 @@ import math
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.ir import KINDS, TensorOp, Value
+from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, I32, I64, Shape, tensor
 from fxdsl.lowering.decompose.pieces import merged, runs
 from fxdsl.lowering.matching import computes_on_integers
-from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.lowering.rules import RuleSet, any_op, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import Fixed
@@ -18,7 +18,7 @@ from fxdsl.targets.tosa.windows import resize_operands, window_attrs
 REDUCTIONS = RuleSet("integer-reductions")
 
 
-@REDUCTIONS.rule(*[kind for kind in KINDS.values() if kind.moves_data], quantized=True)
+@REDUCTIONS.rule(any_op(lambda kind: kind.moves_data), quantized=True)
 def move_in_one_scale(op: TensorOp) -> Value | None:
     """Brings the operands to the result's scale, after which their integers just move."""
     if not computes_on_integers(op):

@@ -83,7 +83,7 @@ def _read_mask(mask: Value, query: Value) -> Fixed:
     if math.prod(batch) > 1:
         mask = nn.broadcast(mask, shape=(*query.shape[:-3], heads, queries, keys))
     mask = nn.reshape(mask, shape=(mask.size // (heads * queries * keys), heads, queries, keys))
-    if mask.quant is None:
+    if mask.constant:
         return fixed.constant(np.maximum(real_constant(mask), -MASK_DEPTH), I16, 4)
     return read(mask)
 

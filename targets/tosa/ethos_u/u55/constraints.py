@@ -13,12 +13,13 @@ from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import BOOL, I8, I32, DType, Shape
 from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.ethos_u.npus import MAX_AXIS
 
-MAX_AXIS = 1 << 16
 MAX_STRIDE = 3
 MAX_FILTER_HEIGHT, MAX_FILTER_AREA = 64, 4096
 MAX_POOL_HEIGHT, MAX_PADDED_AVERAGE = 256, 8
 MAX_ARGMAX_DEPTH = 127
+RESIZE_FACTORS = (2, 4, 8)
 _MAX_WEIGHT_SUM = 127 << 16
 
 _ABSENT = {
@@ -151,7 +152,7 @@ def _matmul(op: TensorOp) -> str | None:
 @_checks(tosa.resize)
 def _resize(op: TensorOp) -> str | None:
     factors = {new / old for old, new in zip(op.inputs[0].shape[1:3], op.output.shape[1:3])}
-    is_simple = op.attrs["mode"] == "NEAREST" and factors in ({2}, {4}, {8})
+    is_simple = op.attrs["mode"] == "NEAREST" and factors in [{n} for n in RESIZE_FACTORS]
     return None if is_simple else "resizing, other than to the nearest pixel by 2, 4 or 8"
 
 

@@ -4,20 +4,21 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.types import I8, I32
 from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.targets.tosa.ethos_u.npus import MAX_AXIS
 from fxdsl.targets.tosa.ethos_u.u55.arithmetic import ARITHMETIC
 from fxdsl.targets.tosa.ethos_u.u55.booleans import BOOLEANS
 from fxdsl.targets.tosa.ethos_u.u55.constraints import (
-    MAX_AXIS,
     has_argmax,
     has_filter,
     has_upsampling,
 )
+from fxdsl.targets.tosa.ethos_u.u55.resizing import RESIZING, whole_factors
 from fxdsl.targets.tosa.ethos_u.u55.sizes import SIZES
 from fxdsl.targets.tosa.ethos_u.u55.tables import TABLES
 
 EMULATION = RuleSet.of(
     "emulate-for-u55",
-    *(ARITHMETIC, BOOLEANS, TABLES, SIZES),
+    *(ARITHMETIC, BOOLEANS, TABLES, SIZES, RESIZING),
     doc="Builds what the Ethos-U55 and U65 lack of TOSA from what they have.",
 )
 
@@ -31,9 +32,7 @@ def require_form(op: TensorOp) -> None:
         require(is_plain and x.type.storage == I8, "its strides are not 1 or 2, or it has 16 bits")
         require(x.rank == 4 and has_filter(kernel) and max(x.shape) <= MAX_AXIS, "it is too large")
     elif op.kind is nn.resize:
-        factors = {new / old for old, new in zip(x.shape[1:], op.attrs["space"])}
-        is_simple = op.attrs["mode"] == "nearest" and factors in ({2}, {4}, {8})
-        require(is_simple and op.output.shape[0] == 1, "it is not of one image by 2, 4 or 8")
+        require(whole_factors(op), "it does not enlarge an image by whole factors")
     elif op.kind is nn.reverse:
         is_spatial = op.output.rank - op.attrs["axis"] in (2, 3)
         require(is_spatial and op.output.type.storage != I32, "it is not along rows or columns")

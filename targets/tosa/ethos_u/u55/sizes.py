@@ -13,10 +13,10 @@ from fxdsl.lowering.decompose.windows import kernel_of, span_of, window_of, with
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.movement import simplified_transpose
+from fxdsl.targets.tosa.ethos_u.npus import MAX_AXIS
 from fxdsl.targets.tosa.ethos_u.pools import average_by_convolution
 from fxdsl.targets.tosa.ethos_u.reductions import extreme_by_halves
 from fxdsl.targets.tosa.ethos_u.u55.constraints import (
-    MAX_AXIS,
     has_filter,
     has_pool,
     has_sum,

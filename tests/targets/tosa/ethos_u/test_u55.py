@@ -78,10 +78,15 @@ def test_integers_are_exact(name):
 
 
 @pytest.mark.parametrize(
-    ("model", "scheme"),
-    [(F.silu, "a16w8"), (lambda x: x.softmax(-1), "int8"), (lambda x: x.softmax(-1), "a16w8")],
+    ("model", "scheme", "lsbs"),
+    [
+        (F.silu, "a16w8", 0),
+        (lambda x: x.softmax(-1), "int8", 1),
+        (lambda x: x.softmax(-1), "a16w8", 3),
+        (lambda x: F.rms_norm(x, (100,)), "a16w8", 3),
+    ],
 )
-def test_a_16_bit_table_gives_the_same_integers_from_8_bit_ones(model, scheme):
+def test_a_16_bit_table_from_8_bit_ones_or_a_polynomial(model, scheme, lsbs):
     x = 3 * torch.randn(64, 100)
     how = {"target": U55, "quantize": scheme, "calibration": [(x,)], "check": False}
     emulated, native = (
@@ -90,7 +95,8 @@ def test_a_16_bit_table_gives_the_same_integers_from_8_bit_ones(model, scheme):
     )
     assert "16-bit tables" in map(missing_feature, all_ops(native.module))
     assert not any(map(missing_feature, all_ops(emulated.module)))
-    assert torch.equal(emulated.run(x), native.run(x))
+    (port,) = native.report()["methods"]["forward"]["outputs"]
+    assert (emulated.run(x) - native.run(x)).abs().max() <= lsbs * port["scale"] * 1.01
 
 
 @pytest.mark.parametrize(
