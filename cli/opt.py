@@ -15,7 +15,7 @@ Flags and -p run in the order in which they are given."""
 class _OptParser(Parser):
     """Takes an option that it does not know for a pass, since those may come from `--load`."""
 
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:  # pyright: ignore
         words, flags = list(sys.argv[1:] if args is None else args), []
         for index, word in enumerate(words[: words.index("--")] if "--" in words else words):
             name, _, options = word.partition("=")

@@ -22,10 +22,11 @@ Pipeline = str | PassLike | Iterable[str | PassLike]
 
 
 def resolve(pipeline: Pipeline | None) -> list[Pass]:
-    is_list = isinstance(pipeline, Iterable) and not isinstance(pipeline, str)
+    if isinstance(pipeline, str) or not isinstance(pipeline, Iterable):
+        pipeline = [] if pipeline is None else [pipeline]
     return [
         step
-        for item in (pipeline if is_list else [] if pipeline is None else [pipeline])
+        for item in pipeline
         for step in (parse_pipeline(item, find_pass) if isinstance(item, str) else [as_pass(item)])
     ]
 

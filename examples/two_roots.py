@@ -23,7 +23,7 @@ def add_rms_norm(a, b, scale=None, *, eps: float):
 
 @DECOMPOSITIONS.rule(add_rms_norm)
 def decompose_add_rms_norm(a, b, scale, eps):
-    """For the targets that have no rule for it."""
+    """`add_rms_norm(a, b)` becomes the add and the norm again, on a target that lacks it."""
     total = a + b
     return total, nn.rms_norm(total, scale, axes=[a.rank - 1], eps=eps)
 

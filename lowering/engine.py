@@ -12,9 +12,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from fxdsl.dialects.attributes import LocationAttr
 from fxdsl.dialects.builder import Builder
-from fxdsl.dialects.errors import CompileError, InvalidOp, Location
+from fxdsl.dialects.errors import CompileError, InvalidOp
 from fxdsl.dialects.function import Function, functions
 from fxdsl.dialects.ir import TensorOp, Value, attrs_key
 from fxdsl.dialects.kinds import OpKind
@@ -22,7 +21,7 @@ from fxdsl.dialects.types import TensorType
 from fxdsl.lowering.dry_run import REFUSALS, near_miss
 from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.observers import Firing, active_observers, watching
-from fxdsl.lowering.placement import reorder, schedule, span_of
+from fxdsl.lowering.placement import locate, reorder, schedule, span_of
 from fxdsl.lowering.rules import Rule, RuleSet
 
 _BASE_BUDGET, _BUDGET_PER_OP = 20_000, 100
@@ -141,12 +140,7 @@ class _Rewriter(Builder):
 
     def _try(self, rule: Rule, op: TensorOp) -> Sequence[Value] | None:
         for arguments in rule.arguments(op):
-            try:
-                replacement = rule.body(*arguments)
-            except REFUSALS:
-                replacement = None
-            except InvalidOp as error:
-                raise _built_invalid(rule, op, error) from error
+            replacement = _call(rule, arguments, op)
             if replacement is not None and replacement not in op.outputs:
                 return _checked(rule, (op,), replacement)
             if self.built:
@@ -157,12 +151,7 @@ class _Rewriter(Builder):
         match = rule.match_at(op)
         for arguments in rule.arguments(op, match):
             self.move_to(span_of(match.roots)[-1])
-            try:
-                replacement = rule.body(*arguments)
-            except REFUSALS:
-                replacement = None
-            except InvalidOp as error:
-                raise _built_invalid(rule, op, error) from error
+            replacement = _call(rule, arguments, op)
             values = () if replacement is None else _checked(rule, match.roots, replacement)
             is_replaced = self._replace_roots(rule, match.roots, values)
             self._discard_built()
@@ -217,7 +206,7 @@ class _Rewriter(Builder):
         built, span = set(self.built), span_of([*roots, *self.built])
         if (order := schedule(span, substitutes, built)) is None:
             return False
-        _locate(built, substitutes)
+        locate(built, substitutes)
         changed = [root for root in roots if not substitutes.keys().isdisjoint(root.outputs)]
         self._record(rule, changed, [substitutes.get(v, v) for r in changed for v in r.outputs])
         reorder(span, order)
@@ -236,8 +225,15 @@ class _Rewriter(Builder):
         return next((new for new in built if new.parent is not None), following)
 
 
-def _built_invalid(rule: Rule, op: TensorOp, error: InvalidOp) -> CompileError:
-    return CompileError(f"rule {rule.name} built an invalid op: {error.message}", op.source)
+def _call(rule: Rule, arguments: list[Any], op: TensorOp) -> Any:
+    """What the rule's function returns, or None if it refuses."""
+    try:
+        return rule.body(*arguments)
+    except REFUSALS:
+        return None
+    except InvalidOp as error:
+        message = f"rule {rule.name} built an invalid op: {error.message}"
+        raise CompileError(message, op.source) from error
 
 
 def _checked(rule: Rule, roots: Sequence[TensorOp], replacement: Any) -> Sequence[Value]:
@@ -259,23 +255,6 @@ def _checked(rule: Rule, roots: Sequence[TensorOp], replacement: Any) -> Sequenc
 def _substitutes(roots: Sequence[TensorOp], values: Sequence[Value]) -> dict[Value, Value]:
     results = (value for root in roots for value in root.outputs)
     return {old: new for old, new in zip(results, values) if old is not new}
-
-
-def _locate(built: set[TensorOp], substitutes: Mapping[Value, Value]) -> None:
-    """Gives each new op the location of the root that it serves, fused if it serves several."""
-    places: dict[TensorOp, dict[Location, None]] = {}
-    for old, new in substitutes.items():
-        source = old.producer.source
-        own = [Location(*source[:-1]), *source.others] if source.others else [source]
-        seen, stack = set(), [new]
-        while stack:
-            if (op := stack.pop().owner) in built and op not in seen:
-                seen.add(op := cast(TensorOp, op))
-                places.setdefault(op, {}).update(dict.fromkeys(own))
-                stack += op.inputs
-    for op, (first, *others) in places.items():
-        fused = Location(*first[:-1], tuple(others)) if others else first
-        op.location = LocationAttr(fused)  # pyright: ignore
 
 
 def _is_dead(op: TensorOp) -> bool:

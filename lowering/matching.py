@@ -9,7 +9,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.literals import format_value
 from fxdsl.dialects.patterns import Capture, Either, Named, OpPattern, Shared
 from fxdsl.dialects.types import BF16, F16, F32, F64
-from fxdsl.lowering.pattern_analysis import fewest_ops
+from fxdsl.lowering.pattern_analysis import op_count
 
 # How far a constant may lie from a number in a pattern: its own rounding, and for float32 the
 # few digits that people type.
@@ -83,7 +83,7 @@ class Match:
         elif value is None:
             if self.explain:
                 user = self.ops[-1][0]
-                yield from self._despite(f"{user.name} lacks an operand", user, fewest_ops(pattern))
+                yield from self._despite(f"{user.name} lacks an operand", user, op_count(pattern))
         elif form is OpPattern:
             if value.kind is pattern.kind:
                 if pattern.result is None or value is value.producer.outputs[pattern.result]:
@@ -111,7 +111,7 @@ class Match:
         is_computed = value.kind is not None and value.constant is None
         op = value.producer if is_computed else self._user(value)
         reason = f"found {_describe(value)} where the rule needs {pattern.kind}"
-        yield from self._despite(reason, op, fewest_ops(pattern))
+        yield from self._despite(reason, op, op_count(pattern))
         if is_computed and len(op.inputs) == len(pattern.operands):
             for _ in self._despite(reason, op, missing=1):
                 yield from self._operands(pattern.operands, op.inputs, shared)

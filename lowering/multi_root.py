@@ -13,7 +13,7 @@ from fxdsl.dialects.patterns import Capture, Either, Named, OpPattern, Shared, S
 from fxdsl.lowering.matching import Match
 from fxdsl.lowering.pattern_analysis import (
     captured_names,
-    fewest_ops,
+    op_count,
     root_kinds,
     value_names,
 )
@@ -36,7 +36,7 @@ class Roots:
             root_kinds(pattern)
         roots = tuple(_with_root_names(pattern, patterns) for pattern in patterns)
         # The largest root goes first, since a downward match can explain its near misses.
-        order = [max(roots, key=fewest_ops)]
+        order = [max(roots, key=op_count)]
         while left := [root for root in roots if root not in order]:
             known = set().union(*map(value_names, order))
             if (following := next((r for r in left if known & value_names(r)), None)) is None:

@@ -1,6 +1,6 @@
 """What can be read off a pattern before there is any IR to match."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fxdsl.dialects.kinds import OpKind
@@ -57,23 +57,13 @@ def operand_kinds(pattern: Any) -> set[OpKind] | None:
     return None
 
 
-def fewest_ops(pattern: Any) -> int:
+def op_count(pattern: Any, among_options: Callable[..., int] = min) -> int:
+    """The fewest ops that fit `pattern`, or with `max` the most."""
     match pattern:
         case OpPattern():
-            return 1 + sum(map(fewest_ops, pattern.operands))
+            return 1 + sum(op_count(operand, among_options) for operand in pattern.operands)
         case Either():
-            return min(map(fewest_ops, pattern.options))
+            return among_options(op_count(option, among_options) for option in pattern.options)
         case Named() | Shared():
-            return fewest_ops(pattern.pattern)
-    return 0
-
-
-def most_ops(pattern: Any) -> int:
-    match pattern:
-        case OpPattern():
-            return 1 + sum(map(most_ops, pattern.operands))
-        case Either():
-            return max(map(most_ops, pattern.options))
-        case Named() | Shared():
-            return most_ops(pattern.pattern)
+            return op_count(pattern.pattern, among_options)
     return 0

@@ -1,4 +1,4 @@
-"""Where the ops that replace several roots go.
+"""Where the ops that replace several roots go, and which source locations they get.
 
 They are built before the last root, where all their operands exist. What reads an earlier root
 before that point then has to move down past them, which is impossible if they depend on it.
@@ -7,6 +7,8 @@ before that point then has to move down past them, which is impossible if they d
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import cast
 
+from fxdsl.dialects.attributes import LocationAttr
+from fxdsl.dialects.errors import Location
 from fxdsl.dialects.ir import TensorOp, Value
 
 
@@ -78,6 +80,23 @@ def reorder(span: Sequence[TensorOp], order: Sequence[TensorOp]) -> None:
     for op in order[start:]:
         op.detach()
         block.insert_op_before(op, following)
+
+
+def locate(built: set[TensorOp], substitutes: Mapping[Value, Value]) -> None:
+    """Gives each new op the location of the root that it serves, fused if it serves several."""
+    places: dict[TensorOp, dict[Location, None]] = {}
+    for old, new in substitutes.items():
+        source = old.producer.source
+        own = [Location(*source[:-1]), *source.others] if source.others else [source]
+        seen, stack = set(), [new]
+        while stack:
+            if (op := stack.pop().owner) in built and op not in seen:
+                seen.add(op := cast(TensorOp, op))
+                places.setdefault(op, {}).update(dict.fromkeys(own))
+                stack += op.inputs
+    for op, (first, *others) in places.items():
+        fused = Location(*first[:-1], tuple(others)) if others else first
+        op.location = LocationAttr(fused)  # pyright: ignore
 
 
 def _touches_state(op: TensorOp) -> bool:

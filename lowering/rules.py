@@ -25,7 +25,7 @@ from fxdsl.dialects.patterns import (
 from fxdsl.lowering.disabling import declare_switch, disabled_names
 from fxdsl.lowering.matching import Match
 from fxdsl.lowering.multi_root import MultiRootMatch, multi_root_pattern, root_patterns
-from fxdsl.lowering.pattern_analysis import captured_names, most_ops, operand_kinds, root_kinds
+from fxdsl.lowering.pattern_analysis import captured_names, op_count, operand_kinds, root_kinds
 
 __all__ = [
     "Rule",
@@ -114,7 +114,7 @@ class Rule:
             roots = [self.pattern]
         self.kinds, self.needs = root_kinds(roots[0]), operand_kinds(roots[0])
         self.has_several_roots = bool(several)
-        self.spans_several_ops = bool(several) or most_ops(self.pattern) > 1
+        self.spans_several_ops = bool(several) or op_count(self.pattern, max) > 1
         return set().union(*map(captured_names, roots))
 
     def __repr__(self) -> str:

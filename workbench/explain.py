@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
+
 from fxdsl.dialects.errors import Location
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.lowering.observers import Firing, Observer
@@ -39,7 +41,7 @@ class Explainer(Observer):
         for op in firing.roots:
             self._misses.pop((firing.rule, op), None)
 
-    def after_pass(self, name: str, module: object) -> None:
+    def after_pass(self, name: str, module: ModuleOp) -> None:
         self._settle()
 
     def _settle(self) -> None:

@@ -37,7 +37,6 @@ from fxdsl.workbench.generation.patterns import Instance
 
 __all__ = ["Case", "check_rule"]
 
-Build = Callable[[Case], Value | Sequence[Value]]
 _LONGEST_SEARCH = 6000
 _VARIED_MOST = (":size", ":rank", ":dtype", ":values", ":style")
 
@@ -116,7 +115,7 @@ class _Trials:
         self.target = find_target(target or min(dialects)) if target or self.is_late else None
         own = Either(rule.patterns) if rule.patterns[1:] else rule.patterns[0]
         pattern = own if like is None else like
-        self.build: Build = like
+        self.build: Any = like
         if isinstance(pattern, Pattern | OpKind | AnyOp | Siblings | tuple):
             if self.is_late and self.target:
                 pattern = Lifter(self.target).lift(pattern)

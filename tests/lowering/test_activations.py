@@ -17,7 +17,7 @@ def softmax(x, axis=-1, total_axis=-1):
     return powers / powers.sum(total_axis, keepdim=True)
 
 
-SPELLINGS = [
+FORMULAS = [
     ("gelu", lambda x: x * 0.5 * (1 + torch.erf(x / math.sqrt(2)))),
     ("gelu", lambda x: x * (0.5 + 0.5 * torch.erf(x * math.sqrt(0.5)))),
     ("gelu", lambda x: (1 + torch.erf(x / 2**0.5)) * x / 2),
@@ -54,8 +54,8 @@ NEAR_MISSES = [
 
 
 @pytest.mark.parametrize("form", FORMS[:2])
-@pytest.mark.parametrize(("name", "function"), SPELLINGS)
-def test_spelling_is_one_op_and_decomposes_again(name, function, form):
+@pytest.mark.parametrize(("name", "function"), FORMULAS)
+def test_formula_is_one_op_and_decomposes_again(name, function, form):
     inputs = [torch.randn(6, 6) * 3]
     module = canonical(function, inputs, form)
     assert op_counts(module) == {f"nn.{name}": 1}

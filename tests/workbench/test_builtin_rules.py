@@ -48,6 +48,8 @@ def custom_noop(x):
 
 
 RULES = {rule.name: rule for rule in defined_rules()}
+# No graph is generated for branches and loops: decompose/control_flow.mlir tests their rules.
+GENERATED = [name for name, r in RULES.items() if not set(r.kinds) <= {nn.cond, nn.while_loop}]
 x, y = captures("x y")
 LIKE = {
     "keep-broadcast-small": large_repeating_constant,
@@ -59,13 +61,13 @@ LIKE = {
 }
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", GENERATED)
 def test_rule(name):
     check_rule(RULES[name], LIKE.get(name), examples=12)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", GENERATED)
 def test_rule_at_length(name):
     check_rule(RULES[name], LIKE.get(name), examples=200, random_seed=1)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.errors import check
@@ -10,12 +9,10 @@ from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.nn.shapes import inverse, resized
 from fxdsl.dialects.types import BOOL, F32, FLOATS, I32, I64, DType, Shape, tensor
+from fxdsl.workbench.generation.site import Site
 
-if TYPE_CHECKING:
-    from fxdsl.workbench.generation.patterns import Site
-
-Recipe = Callable[["Site"], object]
-RECIPES: dict[OpKind, Recipe] = {}
+OpGenerator = Callable[[Site], object]
+GENERATORS: dict[OpKind, OpGenerator] = {}
 
 _FLOAT_ATTRIBUTES = {
     "min": (0.0, -math.inf, -1.0, 2.0),
@@ -27,16 +24,16 @@ _INTEGER_SECONDS = {nn.div: (1, 2, 3, 7, -2, -5), nn.pow: (2, 0, 1, 3, -1)}
 _INTEGER_SECONDS |= {nn.shift_left: (0, 1, 2, 5), nn.shift_right: (0, 1, 2, 5)}
 
 
-def recipe(*kinds: OpKind) -> Callable[[Recipe], Recipe]:
-    def register(function: Recipe) -> Recipe:
-        RECIPES.update(dict.fromkeys(kinds, function))
+def generates(*kinds: OpKind) -> Callable[[OpGenerator], OpGenerator]:
+    def register(function: OpGenerator) -> OpGenerator:
+        GENERATORS.update(dict.fromkeys(kinds, function))
         return function
 
     return register
 
 
-def by_signature(site: "Site", dtype: DType | None = None, first: int = 0) -> None:
-    """For ops that need no recipe of their own: operands like the result, attributes by type."""
+def by_signature(site: Site, dtype: DType | None = None, first: int = 0) -> None:
+    """For ops that need no generator of their own: operands like the result, attributes by type."""
     kind, shape = site.kind, site.goal.shape
     for index in range(first, kind.least_operands):
         is_integer = (dtype or site.goal.dtype) not in FLOATS
@@ -49,7 +46,7 @@ def by_signature(site: "Site", dtype: DType | None = None, first: int = 0) -> No
     _other_attributes(site)
 
 
-def _other_attributes(site: "Site") -> None:
+def _other_attributes(site: Site) -> None:
     rank = site.operands[0].rank if site.operands else 0
     for name, parameter in site.kind.attributes.items():
         if name in site.attrs:
@@ -66,7 +63,7 @@ def _other_attributes(site: "Site") -> None:
             site.attr(name, site.choose(name, (1, 2, 3, 0)))
 
 
-def _within(site: "Site", index: int, shape: Shape) -> Shape:
+def _within(site: Site, index: int, shape: Shape) -> Shape:
     """A shape that broadcasts with `shape`."""
     ones = (1,) * len(shape)
     one_axis = [ones[:i] + shape[i : i + 1] + ones[i + 1 :] for i in range(len(shape))] or [()]
@@ -76,66 +73,66 @@ def _within(site: "Site", index: int, shape: Shape) -> Shape:
     return site.choose(f"fit{index}", options)
 
 
-def _axes(site: "Site", rank: int) -> Shape:
+def _axes(site: Site, rank: int) -> Shape:
     some = tuple(axis for axis in range(rank) if site.choose(f"over{axis}", (True, False)))
     last = tuple(range(rank))
     return site.choose("axes", (last[-1:], last[-1:], last[-2:], last[2:], some, some))
 
 
-def _along(site: "Site", name: str = "axis") -> tuple[Shape, int]:
+def _along(site: Site, name: str = "axis") -> tuple[Shape, int]:
     shape = site.shape(1)
     axis = site.attr(name, site.choose(name, range(len(shape))[::-1]))
     check(axis < len(shape), "there is no such axis")
     return shape, axis
 
 
-def _numeric(site: "Site") -> DType:
+def _numeric(site: Site) -> DType:
     dtype = site.case.dtype("result")
     return site.case.dtype(site.path) if dtype == BOOL or site.kind is nn.argmax else dtype
 
 
-@recipe(nn.equal, nn.greater, nn.greater_equal)
-def _comparison(site: "Site") -> None:
+@generates(nn.equal, nn.greater, nn.greater_equal)
+def _comparison(site: Site) -> None:
     by_signature(site, _numeric(site))
 
 
-@recipe(nn.select)
-def _select(site: "Site") -> None:
+@generates(nn.select)
+def _select(site: Site) -> None:
     shape = site.goal.shape
     site.operand(1, site.choose("first", (shape, shape, ())))
     site.operand(2, _within(site, 2, shape) if site.operands[1].rank else shape)
     site.operand(0, _within(site, 0, shape), BOOL)
 
 
-@recipe(nn.cast)
-def _cast(site: "Site") -> None:
+@generates(nn.cast)
+def _cast(site: Site) -> None:
     site.attr("dtype", site.goal.dtype)
     others = F32, site.case.dtype("result"), site.case.dtype(site.path), site.case.dtype(site.path)
     site.operand(0, site.goal.shape, site.choose("from", others))
 
 
-@recipe(nn.constant)
-def _constant(site: "Site") -> None:
+@generates(nn.constant)
+def _constant(site: Site) -> None:
     value = site.case.constant(site.goal.shape, site.goal.dtype, quant=site.goal.quant)
     site.attr("value", value.constant)
 
 
-@recipe(quant.quantize)
-def _quantize(site: "Site") -> None:
+@generates(quant.quantize)
+def _quantize(site: Site) -> None:
     site.goal = site.goal.with_quant(site.goal.quant or site.case.quantization(site.path))
     site.operand(
         0, site.goal.shape, grid=site.choose("from", (None, None, site.case.quantization()))
     )
 
 
-@recipe(quant.dequantize)
-def _dequantize(site: "Site") -> None:
+@generates(quant.dequantize)
+def _dequantize(site: Site) -> None:
     site.goal = site.goal.with_quant(None)
     site.operand(0, site.goal.shape, grid=site.case.quantization(site.path))
 
 
-@recipe(quant.storage_cast)
-def _storage_cast(site: "Site") -> None:
+@generates(quant.storage_cast)
+def _storage_cast(site: Site) -> None:
     if site.goal.quant is None:
         source = site.operand(0, site.goal.shape, F32, site.case.quantization(site.path))
         site.goal = tensor(source.shape, source.type.storage)
@@ -143,8 +140,8 @@ def _storage_cast(site: "Site") -> None:
         site.operand(0, site.goal.shape, site.goal.storage)
 
 
-@recipe(nn.reshape)
-def _reshape(site: "Site") -> None:
+@generates(nn.reshape)
+def _reshape(site: Site) -> None:
     shape = site.attr("shape", site.goal.shape)
     at = site.choose("at", range(len(shape) + 1))
     before, after = shape[:at], shape[at:]
@@ -164,8 +161,8 @@ def _reshape(site: "Site") -> None:
     site.operand(0, site.choose("from", fitting))
 
 
-@recipe(nn.transpose)
-def _transpose(site: "Site") -> None:
+@generates(nn.transpose)
+def _transpose(site: Site) -> None:
     axes = tuple(range(site.goal.rank))
     order = site.each("order", range(8), len(axes))
     shuffled = tuple(sorted(axes, key=order.__getitem__))
@@ -175,15 +172,15 @@ def _transpose(site: "Site") -> None:
     site.operand(0, [site.goal.shape[axis] for axis in inverse(perm)])
 
 
-@recipe(nn.broadcast)
-def _broadcast(site: "Site") -> None:
+@generates(nn.broadcast)
+def _broadcast(site: Site) -> None:
     shape = site.attr("shape", site.goal.shape)
     one_less = resized(shape, [site.choose("stretched", range(len(shape) + 1))])
     site.operand(0, site.choose("from", (one_less, one_less, shape[1:], _within(site, 0, shape))))
 
 
-@recipe(nn.slice)
-def _slice(site: "Site") -> None:
+@generates(nn.slice)
+def _slice(site: Site) -> None:
     shape, axis = _along(site)
     start, step = site.choose("start", (0, 1, 2)), site.choose("step", (1, 1, 2, 3))
     stop = start + max(0, (shape[axis] - 1) * step + 1)
@@ -193,8 +190,8 @@ def _slice(site: "Site") -> None:
         site.attr(name, value)
 
 
-@recipe(nn.concat)
-def _concat(site: "Site") -> None:
+@generates(nn.concat)
+def _concat(site: Site) -> None:
     shape, axis = _along(site)
     left, count = shape[axis], site.count((2, 2, 3, 1))
     for index in range(count):
@@ -203,8 +200,8 @@ def _concat(site: "Site") -> None:
         left -= size
 
 
-@recipe(nn.pad)
-def _pad(site: "Site") -> None:
+@generates(nn.pad)
+def _pad(site: Site) -> None:
     shape = site.goal.shape
     amounts = (
         site.each("before", (0, 0, 1), len(shape)),
@@ -218,8 +215,8 @@ def _pad(site: "Site") -> None:
     _other_attributes(site)
 
 
-@recipe(nn.gather, nn.gather_elements, nn.scatter, nn.scatter_elements)
-def _indexing(site: "Site") -> None:
+@generates(nn.gather, nn.gather_elements, nn.scatter, nn.scatter_elements)
+def _indexing(site: Site) -> None:
     shape, axis = _along(site)
     kind, other = site.kind, site.size("other")
     is_gather = kind in (nn.gather, nn.gather_elements)
@@ -235,16 +232,16 @@ def _indexing(site: "Site") -> None:
         site.attr("reduce", site.choose("reduce", ("none", "add", "mul", "max", "min")))
 
 
-@recipe(nn.sum, nn.mean, nn.prod, nn.amax, nn.amin)
-def _reduction(site: "Site") -> None:
+@generates(nn.sum, nn.mean, nn.prod, nn.amax, nn.amin)
+def _reduction(site: Site) -> None:
     x = site.operand(0, site.shape(1))
     axes = site.attr("axes", _axes(site, x.rank))
     count = math.prod(size for axis, size in enumerate(x.shape) if axis in axes)
     site.case.numbers += [count, 1 / max(count, 1)]
 
 
-@recipe(nn.argmax, nn.argsort)
-def _search(site: "Site") -> None:
+@generates(nn.argmax, nn.argsort)
+def _search(site: Site) -> None:
     shape, axis = _along(site)
     site.operand(0, shape, _numeric(site), None)
     site.goal = tensor(shape, site.attr("dtype", site.choose("index", (I64, I32))))
@@ -253,20 +250,20 @@ def _search(site: "Site") -> None:
     _other_attributes(site)
 
 
-@recipe(nn.rms_norm, nn.layer_norm)
-def _norm(site: "Site") -> None:
+@generates(nn.rms_norm, nn.layer_norm)
+def _norm(site: Site) -> None:
     x = site.operand(0, site.shape(1))
     _other_attributes(site)
     for index in range(1, len(site.kind.operand_names)):
         site.optional(index, [n for axis, n in enumerate(x.shape) if axis in site.attrs["axes"]])
 
 
-def _divisor(site: "Site", name: str, size: int) -> int:
+def _divisor(site: Site, name: str, size: int) -> int:
     return site.choose(name, [n for n in range(1, size + 1) if size % n == 0])
 
 
-@recipe(nn.group_norm)
-def _group_norm(site: "Site") -> None:
+@generates(nn.group_norm)
+def _group_norm(site: Site) -> None:
     channels = site.operand(0, site.shape(2)).shape[-1:]
     site.attr("groups", _divisor(site, "groups", math.prod(channels)))
     site.optional(1, channels)
@@ -274,8 +271,8 @@ def _group_norm(site: "Site") -> None:
     _other_attributes(site)
 
 
-@recipe(nn.matmul)
-def _matmul(site: "Site") -> None:
+@generates(nn.matmul)
+def _matmul(site: Site) -> None:
     *batch, rows, columns = site.shape(2)
     a = site.operand(0, (*batch, rows, site.size("inner")))
     check(a.rank >= 2, "it is no matrix")
@@ -284,8 +281,8 @@ def _matmul(site: "Site") -> None:
     site.operand(1, (*shared, a.shape[-1], columns))
 
 
-@recipe(nn.linear)
-def _linear(site: "Site") -> None:
+@generates(nn.linear)
+def _linear(site: Site) -> None:
     *rows, outputs = site.shape(1)
     x = site.operand(0, (*rows, site.size("inner")))
     site.operand(1, (outputs, *x.shape[-1:]))
@@ -296,8 +293,8 @@ def _is_moderate(value: Value) -> bool:
     return abs(value.scalar or 0) < 1e4 and (not value.kind or all(map(_is_moderate, value.inputs)))
 
 
-@recipe(nn.attention)
-def _attention(site: "Site") -> None:
+@generates(nn.attention)
+def _attention(site: Site) -> None:
     *batch, heads, length, width = site.shape(3)
     shared = heads // _divisor(site, "repeats", heads)
     size, keys = site.size("size"), site.size("keys")
@@ -310,8 +307,8 @@ def _attention(site: "Site") -> None:
     _other_attributes(site)
 
 
-@recipe(nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool)
-def _window(site: "Site") -> None:
+@generates(nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool)
+def _window(site: Site) -> None:
     kind, (batch, *space, channels) = site.kind, site.shape(3)
     check(len(space) <= 3, "windows have up to three axes")
     kernel = site.each("kernel", (2, 1, 3), len(space))
@@ -319,7 +316,7 @@ def _window(site: "Site") -> None:
     dilations = (1,) * len(space)
     if kind is not nn.avg_pool:
         dilations = site.attr("dilations", site.each("dilation", (1, 1, 1, 2), len(space)))
-    spans, pads = nn.reach(kernel, dilations), []
+    spans, pads = nn.receptive_field(kernel, dilations), []
     for side in ("before", "after"):
         amounts = site.each(side, (0, 0, 1, 2), len(space))
         pads.append(site.attr(side, [min(n, size - 1) for n, size in zip(amounts, kernel)]))
@@ -338,8 +335,8 @@ def _window(site: "Site") -> None:
     site.optional(2, [channels])
 
 
-@recipe(nn.resize)
-def _resize(site: "Site") -> None:
+@generates(nn.resize)
+def _resize(site: Site) -> None:
     batch, *space, channels = site.shape(3)
     site.operand(0, (batch, *site.case.shape(len(space), f"{site.path}:from"), channels))
     site.attr("space", space)
