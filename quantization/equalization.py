@@ -10,7 +10,7 @@ since its scale follows its largest channel. A weight adds the same with `1 / s`
 its columns' peaks for `r`, and the power of its inputs for `g`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,8 @@ class _Term(NamedTuple):
 class _Statistics:
     """For each entry in the label of a tensor that an op reads."""
 
-    peak: Array | float = 0.0
+    peaks: list[Array | float] = field(default_factory=lambda: [0.0, 0.0])
+    """In the even and in the odd samples."""
     power: Array | float = 0.0
     gradient: Array | float = 0.0
     count: int = 0
@@ -58,11 +59,26 @@ class _Statistics:
     def add(self, shape: tuple[int, ...], x: Tensor, gradient: Tensor) -> None:
         axes = [axis + 1 for axis, size in enumerate(shape) if size == 1]
         squares, weights = x[None].square(), gradient[None].square()
-        self.peak = np.maximum(self.peak, squares.amax([0, *axes]).sqrt().numpy().ravel())
+        peak = squares.amax([0, *axes]).sqrt().double().numpy().ravel()
+        self.peaks = [self.peaks[1], np.maximum(self.peaks[0], peak)]
         self.power += squares.mean([0, *axes]).double().numpy().ravel()
         weights.mul_(squares.sign_().add_(0.05))  # zeros are exact, as long as they stay zeros
         self.gradient += weights.sum([0, *axes]).double().numpy().ravel()
         self.count += x.numel() // int(np.prod(shape))
+
+    def likely_peaks(self) -> Array:
+        """The peaks to expect on other inputs.
+
+        A channel may be faint only because the samples lack its feature. What the faint channels of
+        one half of the samples reach in the other half shows how often that is so.
+        """
+        even, odd = np.broadcast_arrays(*self.peaks)
+        peaks = likely = np.maximum(even, odd)
+        for seen, unseen in ((even, odd), (odd, even)) if even.any() and odd.any() else ():
+            order = np.argsort(seen)
+            reached = (np.cumsum(unseen[order] ** 4) / np.arange(1, len(order) + 1)) ** 0.25
+            likely = np.maximum(likely, np.interp(peaks, seen[order], reached))
+        return likely + peaks.max() * 1.5 / np.sqrt(self.count)
 
 
 def _stored_as(value: Value) -> Value:
@@ -107,8 +123,7 @@ def _activation_terms(
     noise = 0.5 if scheme.activation_bits == NARROW else _WIDE_NOISE
     for (value, _), seen in found.items():
         variables = channels.labels.get(value, np.array(FIXED)).ravel()
-        # The fewer values a channel has shown, the less its peak says about other inputs.
-        peaks = seen.peak + np.max(seen.peak) * 1.5 / np.sqrt(seen.count)
+        peaks = seen.likely_peaks()
         weights = np.asarray(seen.gradient) * noise
         parts.setdefault(_stored_as(value), []).append((variables, peaks, weights))
     return [_Term(*map(np.concatenate, zip(*reads)), sign=1) for reads in parts.values()]  # pyright: ignore

@@ -22,7 +22,7 @@ class Scheme(NamedTuple):
 
 
 SCHEMES = {"int8": Scheme(NARROW, 8), "a16w8": Scheme(WIDE, 8), "a16w4": Scheme(WIDE, 4)}
-DEFAULT_GOALS = {"int8": 22.0, "a16w8": 22.0, "a16w4": 22.0}
+DEFAULT_GOALS = {"int8": 19.0, "a16w8": 22.0, "a16w4": 22.0}
 """The SQNR in dB at which the pretrained models of docs/accuracy.md keep their tasks."""
 
 

@@ -15,7 +15,8 @@ from fxdsl.dialects.types import F32, Array, Quantization
 
 _MOST_INPUTS = 1536
 """More inputs than this are rounded in independent parts, so that time and memory stay linear."""
-_ROWS_PER_SAMPLE = 512
+_ROWS_PER_SAMPLE = 256
+_ROWS_AT_ONCE = 1024
 _FEWEST_ROWS_FOR_MEAN = 16
 _COLUMNS_AT_ONCE = 32
 
@@ -43,7 +44,7 @@ class InputMoments:
         rows = rows.reshape(len(chosen), -1, groups, op.inputs[1].shape[-1]).transpose(2, 0, 1, 3)
         self._pending.append(np.array(rows, F32, order="C").reshape(groups, len(chosen), -1))
         self.count += len(chosen)
-        if sum(rows.shape[1] for rows in self._pending) >= _ROWS_PER_SAMPLE:
+        if sum(rows.shape[1] for rows in self._pending) >= min(_ROWS_AT_ONCE, self.sums.shape[1]):
             self._flush()
 
     def _flush(self) -> None:

@@ -15,7 +15,7 @@ from fxdsl.quantization.roles import PRODUCTS, WEIGHTED
 from fxdsl.quantization.simulation import Simulation, Trial
 from fxdsl.quantization.widths import ALL_WIDE, STORED_WIDE, WIDE_WEIGHT, Widths, weight_site
 
-_SETTLING = 3.0
+_SETTLING = 2.0
 """A default goal stays this many dB below the best that the scheme can do. Closer than that,
 nearly everything would be widened for next to nothing."""
 _MEAN_WEIGHT_BITS = 4.8
