@@ -12,9 +12,10 @@ from fxdsl.dialects.function import all_ops, function_named, functions
 from fxdsl.dialects.types import F64, Array
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.quantization.needs import Need, find_needs
-from fxdsl.quantization.roles import WEIGHTED
+from fxdsl.quantization.roles import PRODUCTS, WEIGHTED, macs
 
 _FEWEST_TO_SPLIT, _HELD_OUT_EVERY, _MOST_HELD_OUT = 8, 4, 16
+_FEWEST_KEPT, _TYPICAL_MACS = 4, 1_500_000_000
 _MISMATCH = 32
 """The ratio of magnitudes from which calibration data and example cannot be of one kind."""
 
@@ -40,6 +41,7 @@ class Dataset(NamedTuple):
     tested: Samples
     is_sequence: bool
     """State carries over from each sample to the next, or a branch may need any one of them."""
+    macs: int
 
     @classmethod
     def split(cls, module: ModuleOp, samples: Samples) -> "Dataset":
@@ -56,7 +58,8 @@ class Dataset(NamedTuple):
                 others = [index for index in range(len(inputs)) if index not in held_out]
                 fitted[method] = _Picked(inputs, others)
             tested[method] = _Picked(inputs, held_out)
-        return cls(samples, fitted, tested, is_sequence)
+        work = sum(macs(op) for op in all_ops(module) if op.kind in PRODUCTS)
+        return cls(samples, fitted, tested, is_sequence, work)
 
     @property
     def holds_out(self) -> bool:
@@ -68,7 +71,11 @@ class Dataset(NamedTuple):
         return self.fitted[method] is self.everything[method] or index not in tested.indices
 
     def at_most(self, count: int) -> Samples:
-        """Up to `count` fitted samples per method, for the passes that also run backward."""
+        """Up to `count` fitted samples per method, for the passes that also run backward.
+
+        A large model gets fewer, since each of its samples holds more values.
+        """
+        count = min(count, max(_FEWEST_KEPT, count * _TYPICAL_MACS // max(self.macs, 1)))
 
         def pick(inputs: Sequence[Sample]) -> Sequence[Sample]:
             kept = min(count, len(inputs))

@@ -53,7 +53,7 @@ class Precision:
         if not isinstance(overrides or {}, Mapping):
             raise CompileError('precision must be a dict, such as {"lm_head": "a16w8"}')
         self.overrides = {str(key): _override(name) for key, name in (overrides or {}).items()}
-        self._by_path: dict[str, Scheme | None] = {}
+        self._by_path: dict[tuple[str, ...], Scheme | None] = {}
         self._verdicts: dict[Hashable, bool] = {}
 
     def prepare(self, module: ModuleOp) -> None:
@@ -74,20 +74,21 @@ class Precision:
 
     def asked(self, op: TensorOp) -> Scheme | None:
         """What the user chose for `op`: the last pattern that matches its module or a parent."""
-        path = op.source.module
-        if path not in self._by_path:
-            self._by_path[path] = self.default
+        source = op.source
+        key = (source.module, *(other.module for other in source.others))
+        if key not in self._by_path:
+            self._by_path[key] = self.default
             for pattern, scheme in self.overrides.items():
-                if any(_matches(parent, pattern) for parent in _with_parents(path)):
-                    self._by_path[path] = scheme
-        return self._by_path[path]
+                if any(_matches(path, pattern) for path in _paths_of(op)):
+                    self._by_path[key] = scheme
+        return self._by_path[key]
 
     def of(self, op: TensorOp) -> Scheme | None:
         scheme = self.asked(op)
         return scheme if scheme and self._exists(op, scheme) else None
 
     def is_pinned(self, op: TensorOp) -> bool:
-        paths = _with_parents(op.source.module) if self.overrides else ()
+        paths = _paths_of(op) if self.overrides else ()
         return any(_matches(path, pattern) for path in paths for pattern in self.overrides)
 
     def exists_in_16_bits(self, op: TensorOp) -> bool:
@@ -141,13 +142,19 @@ def _with_parents(path: str) -> list[str]:
     return [".".join(parts[: count + 1]) for count in range(len(parts))]
 
 
+def _paths_of(op: TensorOp) -> list[str]:
+    """An op that replaces several has a fused location, and belongs to each of their modules."""
+    source = op.source
+    return [path for place in (source, *source.others) for path in _with_parents(place.module)]
+
+
 def _matches(path: str, pattern: str) -> bool:
     # The dot lets "layers.3.*" take in the ops of layers.3 itself, such as its residual sums.
     return fnmatchcase(path, pattern) or fnmatchcase(f"{path}.", pattern)
 
 
 def _module_paths(module: ModuleOp) -> set[str]:
-    return {path for op in all_ops(module) for path in _with_parents(op.source.module)}
+    return {path for op in all_ops(module) for path in _paths_of(op)}
 
 
 def matching_patterns(module: ModuleOp, overrides: Mapping[str, Any]) -> dict[str, Any]:

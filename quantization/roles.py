@@ -1,5 +1,7 @@
 """What quantization must know about each op."""
 
+import math
+
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import KINDS, TensorOp, Value
 
@@ -27,6 +29,17 @@ def picks(op: TensorOp) -> bool:
         return op.inputs[0].is_float and op.output.is_float
     is_picking = op.kind in PICKING or (op.kind.moves_data and op.kind.dialect == "nn")
     return is_picking and op.output.is_float
+
+
+def macs(op: TensorOp) -> int:
+    """The multiply-accumulates of a product."""
+    first, second, *_ = op.inputs
+    if op.kind is nn.attention:
+        return (first.size + op.output.size) * second.shape[-2]
+    if op.kind is nn.matmul:
+        return op.output.size * first.shape[-1]
+    places = (first if op.kind is nn.conv_transpose else op.output).shape[:-1]
+    return math.prod(places) * second.size
 
 
 def floats(values: tuple[Value, ...]) -> list[Value]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.lowering.search import Choices, Move, Outcome, Search
@@ -20,7 +22,9 @@ _SETTLING = 2.0
 nearly everything would be widened for next to nothing."""
 _MEAN_WEIGHT_BITS = 4.8
 """By default, 4-bit weights widen only up to this mean, which leaves room for their scales."""
-_PRUNING_TRIALS = 4
+_MOST_TRIALS, _PRUNING_TRIALS = 7, 2
+_COST_TOLERANCE = 0.015
+"""No trial is spent to save less than this share of the cost."""
 
 
 class Goal(NamedTuple):
@@ -96,10 +100,40 @@ class Widening:
             moves = self._ranked_moves()
             widest = {move.site: move.option for move in moves if move.option}
             self._settle(widest, "with all that can be widened", _SETTLING)
-            search = Search(self._evaluate)
-            search.take_until_passing(moves)
-            search.take_cheaper(list(self._needless(search.choices)), _PRUNING_TRIALS)
+            enough = moves[: self._fewest_passing(Search(self._evaluate), moves)]
+            search = Search(self._evaluate, {m.site: m.option for m in enough if m.option})
+            needless = list(self._needless(search.choices))
+            if sum(move.cost for move in needless) > _COST_TOLERANCE * search.outcome.cost:
+                search.take_cheaper(needless, _PRUNING_TRIALS)
             self.choices = search.choices
+
+    def _fewest_passing(self, search: Search, moves: list[Move]) -> int:
+        """How many of the first moves meet the goal.
+
+        Noise falls about linearly with the predicted gains, so interpolating between a failing and
+        a passing count takes far fewer trials than bisection.
+        """
+        gains, costs = (np.cumsum([0, *(move[field] for move in moves)]) for field in (2, 3))
+
+        def noise(count: int) -> float:
+            shortfall = search.outcome_with(moves[:count]).shortfall
+            return 10 ** (min(max(shortfall, -30), 30) / 10)
+
+        failing, passing = 0, len(moves)
+        tolerance = _COST_TOLERANCE * search.outcome.cost
+        for trial in range(_MOST_TRIALS if noise(0) > 1 >= noise(passing) else 0):
+            if passing - failing < 2 or costs[passing] - costs[failing] < tolerance:
+                break
+            share = (noise(failing) - 1) / (noise(failing) - noise(passing))
+            guess = np.searchsorted(gains, np.interp(share, (0, 1), gains[[failing, passing]]))
+            if self.simulation.metric is not None or gains[failing] == gains[passing]:
+                guess = (failing + passing) // 2
+            # Each guess cuts off a fifth of the cost at least, in case the predictions are off.
+            ends = np.searchsorted(costs, np.interp((0.2, 0.8), (0, 1), costs[[failing, passing]]))
+            guess = np.clip(guess, *ends) if trial > 1 else guess
+            guess = int(np.clip(guess, failing + 1, passing - 1))
+            failing, passing = (failing, guess) if noise(guess) <= 1 else (guess, passing)
+        return passing if noise(0) > 1 else 0
 
     def _evaluate(self, choices: Choices) -> Outcome:
         return Outcome(self._shortfall(choices), Widths(self.plan, choices).total_cost())
@@ -160,8 +194,7 @@ class Widening:
                 rivals[best.site], stale = None, []
                 continue
             choices[best.site], budget = best.option, budget - site.weights
-            # The search sorts by gain per cost, so the moves carry their rank as their gain.
-            moves.append(Move(best.site, best.option, -len(moves), 1))
+            moves.append(best._replace(cost=max(best.cost, 0)))
             stale = dict.fromkeys([best.site, *(n for op in site.ops for n in neighbours[op])])
             stale = [name for name in stale if rivals[name]]
 

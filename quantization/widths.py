@@ -1,7 +1,5 @@
 """The width of every tensor and weight under a set of choices, and what that costs."""
 
-import math
-
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE
 from fxdsl.dialects.ir import TensorOp, Value
@@ -9,7 +7,7 @@ from fxdsl.lowering.search import Choices
 from fxdsl.quantization.formats import NARROW, WIDE
 from fxdsl.quantization.groups import CARRIERS, Group, Plan
 from fxdsl.quantization.needs import Need
-from fxdsl.quantization.roles import NORMS, PRODUCTS, WEIGHTED
+from fxdsl.quantization.roles import NORMS, PRODUCTS, WEIGHTED, macs
 
 ALL_WIDE = "16-bit"
 STORED_WIDE = "16-bit, 8-bit into products"
@@ -81,22 +79,14 @@ class Widths:
                 total += value.size * costs.conversion * (bits != self.of(value))
         if op.kind in PRODUCTS:
             is_wide = (max(reads[:3]) if mixes else widest) == WIDE
-            total += self._products(op) * (costs.wide_factor if is_wide else 1)
+            is_depthwise = op.kind in WEIGHTED - {nn.linear} and op.inputs[1].shape[-1] == 1
+            products = macs(op) * (costs.depthwise_mac if is_depthwise else 1)
+            total += products * (costs.wide_factor if is_wide else 1)
         if op.kind in WEIGHTED:
             total += op.inputs[1].size * self.weight(op) / 8 * costs.weight_byte
         elif self.plan.passes_on(op) and op.inputs[0].constant:
             total += op.inputs[0].size * widest / 8 * costs.weight_byte
         return total
-
-    def _products(self, op: TensorOp) -> float:
-        first, second, *_ = op.inputs
-        if op.kind is nn.attention:
-            return (first.size + op.output.size) * second.shape[-2]
-        if op.kind is nn.matmul:
-            return op.output.size * first.shape[-1]
-        places = math.prod((first if op.kind is nn.conv_transpose else op.output).shape[:-1])
-        is_depthwise = op.kind is not nn.linear and second.shape[-1] == 1
-        return places * second.size * (self.plan.formats.costs.depthwise_mac if is_depthwise else 1)
 
     def total_cost(self) -> float:
         return sum(map(self.cost, self.plan.schemes))

@@ -1,0 +1,1 @@
+"""`make accuracy`: pretrained models after quantization, beside the peers."""
