@@ -146,8 +146,8 @@ class TensorOp(FastOperation):
             attrs = dict(properties.owner.attrs)
         else:
             # PDL gives all as attributes, since only IRDL tells it which are properties.
-            inherent = {name: others.pop(name) for name in cls.kind.attributes if name in others}
-            attrs = cls.kind.from_properties({**inherent, **properties})
+            inherent = (others.keys() & cls.kind.attributes) - properties.keys()
+            attrs = cls.kind.from_properties({n: others.pop(n) for n in inherent} | {**properties})
             types = [our_type(type_) for type_ in types]
         location = fields.get("location") or LocationAttr(Location())
         op = cls((), types, attrs, location)

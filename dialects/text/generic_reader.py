@@ -112,8 +112,8 @@ def kind_of(op: UnregisteredOp) -> OpKind:
 
 def inherent_attributes(op: Operation, names: Any) -> dict[str, Any]:
     """The op's properties, and those of `names` that stand among its attributes, as they may."""
-    misplaced = {name: op.attributes.pop(name) for name in names if name in op.attributes}
-    return {**misplaced, **op.properties}
+    misplaced = (op.attributes.keys() & names) - op.properties.keys()
+    return {**{name: op.attributes.pop(name) for name in misplaced}, **op.properties}
 
 
 def take_strings(op: Operation, name: str) -> list[str]:

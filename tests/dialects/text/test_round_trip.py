@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError, Location
-from fxdsl.dialects.function import Function, function_named
+from fxdsl.dialects.function import Function, all_ops, function_named
+from fxdsl.dialects.kinds import declare_op
 from fxdsl.dialects.text.parser import parse_module
 from fxdsl.dialects.text.printer import print_module
 from fxdsl.dialects.text.storage import load_module, read_sources, save_module, write_stream
@@ -139,3 +141,26 @@ def test_dense_literals_as_people_write_them():
 def test_dense_literals_that_do_not_fit(literal, type_, message):
     with pytest.raises(CompileError, match=f"<text>:2:1: .*{message}"):
         constant_from(literal, type_)
+
+
+def test_variables_as_the_first_release_wrote_them_open_and_read_back(again):
+    module = load_module(Path(__file__).with_name("samples") / "version1-variables.mlir")
+    for read in (module, again(module)):
+        initial = {
+            op.attrs["name"]: op.attrs["value"] for op in all_ops(read) if "value" in op.attrs
+        }
+        assert initial["seen"].array.tolist() == [0.5] * 65
+        assert initial["ramp"].array.tolist() == list(range(65))
+
+
+def test_data_that_is_not_the_result_carries_its_own_type(again):
+    kind = declare_op("test.lookup", "x", {"value": Constant, "table": Constant})
+    data = {"value": Constant(np.ones((2, 3), F16)), "table": Constant(np.arange(99), "table")}
+    module = module_of(lambda _, x: [kind(x, **data, out=x.type)], inputs=[tensor([2], F32)])
+    assert "{value = dense<1.0> : tensor<2x3xf16>, table = weights<" in print_module(module)
+    assert function_named(again(module)).ops[0].attrs == data
+
+
+def test_data_with_no_type_anywhere_is_refused():
+    with pytest.raises(CompileError, match=r":2:1: tosa\.variable: its data needs a type"):
+        parse_module('func.func @f() {\ntosa.variable dense<0.5> {name = "a"}\nfunc.return\n}')
