@@ -1,6 +1,6 @@
 """What `fxdsl run` does with its arguments."""
 
-from importlib import import_module
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +13,13 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.files import file_errors
 from fxdsl.dialects.function import Function, all_ops
 from fxdsl.dialects.interpreter import Interpreter
+from fxdsl.dialects.registry import DECODERS
 from fxdsl.dialects.types import FLOATS, I32, I64, INTEGERS, Array, TensorType, tensor
 from fxdsl.driver.arrays import SUFFIXES, read_arrays, write_arrays
 from fxdsl.driver.io_types import to_target
-from fxdsl.driver.registry import find_target
+from fxdsl.driver.registry import EXAMPLE_TARGETS, find_target
 from fxdsl.proof.inputs import seeded_inputs
-from fxdsl.targets.base import Runner
-
-_TOSA, _QNN = "fxdsl.targets.tosa.target", "fxdsl.targets.qnn.target"
-_LOADERS = {".tosa": _TOSA, ".pte": _QNN, ".bin": _QNN}
+from fxdsl.targets.base import Runner, Target
 
 
 def run(arguments: Arguments) -> None:
@@ -38,27 +36,48 @@ def run(arguments: Arguments) -> None:
 
 def _outputs(arguments: Arguments) -> list[Array]:
     rules, path = load_plugins(arguments), Path(arguments.model)
-    if (suffix := path.suffix.lower()) in _LOADERS:
-        with file_errors("read", path):
-            data = path.read_bytes()
-        try:
-            runner = import_module(_LOADERS[suffix]).load(data, suffix)
-        except CompileError as error:
-            raise CompileError(f"cannot load {path}: {error}") from error
-        return _run_saved(runner, arguments)
-    if suffix == ".vgf":
-        raise CompileError("a .vgf file runs on a Vulkan device: compile to .tosa to run it here")
     target = find_target(arguments.target) if arguments.target else None
+    is_recompiled = target is not None and path.suffix.lower() in DECODERS
+    if not is_recompiled and (runner := _saved_model(path, target)):
+        return _run_saved(runner, arguments)
     with opened_model(arguments) as model:
-        lowered = {op.kind.dialect for op in all_ops(model.module)} & {"tosa", "qnn"}
-        if lowered:
-            return _run_saved(
-                (target or find_target(lowered.pop())).emit(model.module).load(), arguments
-            )
+        dialects = {op.kind.dialect for op in all_ops(model.module)} - {"nn", "quant"}
+        candidates = [target] if target else _candidates(None) if dialects else []
+        if native := next((t for t in candidates if t.dialect in dialects), None):
+            return _run_saved(native.emit(model.module).load(), arguments)
         if target is None:
             return Interpreter(model.module).run(model.inputs, arguments.method)
         artifact = fxdsl.compile(model.given, target=target, sizes=model.sizes, rules=rules)
         return artifact.run_arrays(model.inputs, arguments.method)
+
+
+def _candidates(chosen: Target | None) -> Iterator[Target]:
+    """The chosen target, and then the built-in ones, each imported only if it is reached."""
+    yield from [chosen] if chosen else []
+    yield from map(find_target, EXAMPLE_TARGETS)
+
+
+def _saved_model(path: Path, chosen: Target | None) -> Runner | None:
+    """A runner for a file that some target saves, or None for a model that is yet to compile."""
+    if (suffix := path.suffix.lower()) in ("", ".mlir", ".pt2"):
+        return None
+    savers: list[Target] = []
+    for target in _candidates(chosen):
+        if suffix in target.suffixes:
+            with file_errors("read", path):
+                data = path.read_bytes()
+            try:
+                if runner := target.load(data, suffix):
+                    return runner
+            except CompileError as error:
+                raise CompileError(f"cannot load {path}: {error}") from error
+            savers.append(target)
+    if savers:
+        others = [s for s in savers[0].suffixes if s in DECODERS] or savers[0].suffixes[:1]
+        raise CompileError(
+            f"a {suffix} file runs on a device: compile to {others[0]} to run it here"
+        )
+    return None
 
 
 def _run_saved(runner: Runner, arguments: Arguments) -> list[Array]:

@@ -1,1 +1,1 @@
-"""The IR: types, ops, their text form and their NumPy meaning."""
+"""The IR: types, ops, their text form and their NumPy reference implementations."""

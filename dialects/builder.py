@@ -35,6 +35,7 @@ class Builder:
         self.move_to(place)
 
     def move_to(self, place: Operation | Block) -> None:
+        """Builds before this op, with its location, or at the end of this block."""
         self.place = place
         if type(location := getattr(place, "location", None)) is LocationAttr:
             self.location = location

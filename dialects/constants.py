@@ -21,6 +21,7 @@ class Constant:
     """
 
     def __init__(self, array: Array, name: str = "") -> None:
+        """Refers to `array` without copying it. `name` labels it in a weights file."""
         self.shape: Shape = array.shape
         self.dtype: DType = array.dtype
         self.name = name

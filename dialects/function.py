@@ -50,6 +50,7 @@ class Function:
         return cast(tuple[Value, ...], tuple(self.terminator.operands))
 
     def set_outputs(self, outputs: Sequence[Value]) -> None:
+        """Makes the function return these values, and updates its type."""
         if isinstance(self.block.last_op, ReturnOp):
             self.terminator.operands = outputs
         else:
@@ -95,6 +96,7 @@ class Function:
 
 
 def functions(module: ModuleOp) -> list[Function]:
+    """The methods, and the bodies of branches and loops."""
     return [Function(op) for op in module.ops if isinstance(op, FuncOp)]
 
 
@@ -115,6 +117,7 @@ def function_named(module: ModuleOp, name: str | None = None) -> Function:
 
 
 def all_ops(module: ModuleOp) -> Iterator[TensorOp]:
+    """The ops of every function, in order."""
     for function in functions(module):
         yield from function.ops
 

@@ -54,16 +54,22 @@ class Value(Arithmetic, FastValue[TensorType]):
     """A tensor in the IR. `kind`, `inputs` and `attrs` are those of the op that makes it."""
 
     kind: "OpKind | None" = None
+    """None for a function's argument."""
 
     shape: Shape = type_shortcut("shape")
+    """Its sizes. A symbolic one is a `Dim`, which does integer arithmetic."""
     dtype: DType = type_shortcut("dtype")
+    """Where it is quantized, the float type that it stands for."""
     quant: Quantization | None = type_shortcut("quant")
+    """Its scale and zero point, or None if it is not quantized."""
     rank: int = type_shortcut("rank")
     size: int = type_shortcut("size")
     producer: "TensorOp" = shortcut("op")
     """The op that makes this value, which must not be a function argument."""
     inputs: tuple["Value", ...] = shortcut("op.inputs")
+    """The operands of the op that makes it."""
     attrs: Mapping[str, Any] = shortcut("op.attrs")
+    """The attributes of the op that makes it, by name."""
 
     @property
     def is_float(self) -> bool:
@@ -71,10 +77,12 @@ class Value(Arithmetic, FastValue[TensorType]):
 
     @property
     def users(self) -> list[Operation]:
+        """The ops that take it, once for each use. The function's return is among them."""
         return [use.operation for use in self.uses]
 
     @property
     def constant(self) -> Constant | None:
+        """Its data, or None if no constant op makes it."""
         return self.attrs["value"] if self.kind is not None and self.kind.is_constant else None
 
     @property
@@ -117,6 +125,7 @@ class TensorOp(FastOperation):
     """An op on tensors. `kind` holds its definition; each kind has its own subclass."""
 
     kind: ClassVar["OpKind"]
+    """Its definition, such as `nn.add`."""
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     attrs: Mapping[str, Any]
@@ -171,6 +180,7 @@ class TensorOp(FastOperation):
 
     @property
     def output(self) -> Value:
+        """The first result."""
         return self.outputs[0]
 
     @property
@@ -268,6 +278,7 @@ class OpKind(ABC):
     changes_nothing: Callable[..., bool] | None = None
     """Whether, with these operands and attributes, the result is the first operand."""
     commutative: bool = False
+    """Its two operands may change places, so a pattern tries both orders."""
     elementwise: bool = False
     """Operands broadcast, and each element of the result depends on theirs alone."""
     moves_data: bool = False
@@ -278,6 +289,7 @@ class OpKind(ABC):
     """On constants, the op becomes a constant."""
     is_constant: bool = False
     has_effect: bool = False
+    """It is never merged with an equal op, nor removed for having no user."""
     op_class: type[TensorOp] = field(init=False)
 
     def __post_init__(self) -> None:

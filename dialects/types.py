@@ -62,6 +62,7 @@ class Quantization:
     def of(
         cls, storage: DType, scale: Any, zero_point: Any = 0, limits: tuple[int, int] | None = None
     ) -> Self:
+        """Checks and normalizes the parameters. `limits` default to the range of `storage`."""
         check(storage in INTEGERS, "quantized values are stored as integers")
         scale, zero_point = np.broadcast_arrays(np.asarray(scale, F64), np.asarray(zero_point, I64))
         if scale.size == 1:
@@ -90,6 +91,7 @@ class Quantization:
         return scale, zero_point
 
     def quantize(self, real: Array) -> Array:
+        """The stored integers: rounded to nearest even, then clamped to the limits."""
         scale, zero_point = self.parameters(real.shape)
         # PyTorch multiplies by the float32 inverse; dividing would round some ties differently.
         with np.errstate(over="ignore"):
@@ -98,6 +100,7 @@ class Quantization:
         return np.asarray(np.clip(levels, self.lowest, self.highest)).astype(self.storage)
 
     def dequantize(self, stored: Array) -> Array:
+        """The float32 numbers that stored integers stand for."""
         scale, zero_point = self.parameters(stored.shape)
         return np.asarray((stored.astype(F32) - zero_point.astype(F32)) * scale.astype(F32))
 
@@ -160,9 +163,11 @@ class TensorType(Data[tuple[Shape, DType, Quantization | None]], BuiltinAttribut
         return self.size * self.storage.itemsize
 
     def with_shape(self, shape: Iterable[int]) -> "TensorType":
+        """This type with other sizes."""
         return tensor(shape, self.dtype, self.quant)
 
     def with_quant(self, quant: Quantization | None) -> "TensorType":
+        """This type with another quantization, or with none."""
         return tensor(self.shape, self.dtype, quant)
 
     def __eq__(self, other: object) -> bool:

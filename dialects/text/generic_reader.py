@@ -68,11 +68,10 @@ class GenericReader:
         """Puts an op of `kind` in the place of `op`. Properties may be Python values already."""
         types = self.result_types(op) if types is None else types
         try:
-            new = kind.op_class(
-                op.operands[:], types, kind.from_properties(properties), op.location
-            )
+            new = kind.op_class((), types, kind.from_properties(properties), op.location)
         except InvalidOp as error:
             raise InvalidOp(f"{kind.name}: {error.message}") from None
+        new.operands = op.operands
         new.attributes = {
             name: dense_attribute(attribute.data) if isinstance(attribute, DataAttr) else attribute
             for name, attribute in op.attributes.items()

@@ -10,7 +10,7 @@ import numpy as np
 
 from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.literals import format_attrs, format_value, parse_element, quote  # noqa: F401
+from fxdsl.dialects.literals import parse_element
 from fxdsl.dialects.symbols import parse_dim
 from fxdsl.dialects.types import BOOL, DTYPE_NAMES, DTYPES, Array, DType, Shape, nest
 from fxdsl.dialects.xdsl_internals import TextParser

@@ -5,10 +5,9 @@ from io import StringIO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.printer import Printer
 
 from fxdsl.dialects.constants import Constant, compact
-from fxdsl.dialects.ir import OpPrinter, TensorOp
+from fxdsl.dialects.ir import OpPrinter
 from fxdsl.dialects.text.weights import METADATA
 
 
@@ -41,7 +40,3 @@ class ModulePrinter(OpPrinter):
 def print_module(module: ModuleOp | Operation, locations: bool = True) -> str:
     """The text alone. Use a `ModulePrinter` to get the weights that it names as well."""
     return ModulePrinter(locations).text_of(module)
-
-
-def print_tensor_op(op: TensorOp, printer: Printer) -> None:
-    op.print(printer)

@@ -16,6 +16,7 @@ from fxdsl.dialects.text.generic_printer import GenericPrinter, Region, format_s
 from fxdsl.dialects.types import (
     BOOL,
     DTYPE_NAMES,
+    F64,
     FLOATS,
     I64,
     Array,
@@ -94,7 +95,8 @@ class UpstreamPrinter(GenericPrinter):
         return stored_type(value.type)
 
     def needs_note(self, value: Value) -> bool:
-        return value.quant is not None or value.dtype.kind == "u" or super().needs_note(value)
+        is_foreign = value.quant is not None or value.dtype.kind == "u" or value.dtype == F64
+        return is_foreign or super().needs_note(value)
 
     def inline(self, constant: Constant) -> Array | None:
         array = inline_data(constant)

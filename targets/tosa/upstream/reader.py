@@ -13,9 +13,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from fxdsl.dialects.attributes import from_attribute
 from fxdsl.dialects.builder import Builder
-from fxdsl.dialects.constants import Constant, compact
-from fxdsl.dialects.errors import InvalidOp, check
-from fxdsl.dialects.ir import OpKind, TensorOp, Value
+from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.errors import check
+from fxdsl.dialects.ir import OpKind, Value
 from fxdsl.dialects.text.generic_reader import (
     GenericReader,
     inherent_attributes,
@@ -24,8 +24,9 @@ from fxdsl.dialects.text.generic_reader import (
     take_strings,
 )
 from fxdsl.dialects.text.types import WrittenType, parse_type
-from fxdsl.dialects.types import DTYPES, I32, I64, DType, TensorType, finite_range, tensor
+from fxdsl.dialects.types import F32, F64, I64, TensorType, tensor
 from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.targets.tosa.upstream.conformance import NARROWER, as_stored, conform
 from fxdsl.targets.tosa.upstream.printer import CALLEES, ENUM_CASES, NAME, REGIONS, stored_type
 
 _SHAPE = re.compile(r"!tosa\.shape<(\d+)>")
@@ -48,6 +49,8 @@ class UpstreamReader(GenericReader):
 
     def function(self, op: FuncOp) -> None:
         self._function, self._declared = op, set[str]()
+        ends = (*op.function_type.inputs, *op.function_type.outputs)
+        check(all(getattr(type_, "dtype", F32) != F64 for type_ in ends), "TOSA has no float64")
         super().function(op)
 
     def fits(self, note: TensorType, written: Attribute) -> bool:
@@ -59,10 +62,12 @@ class UpstreamReader(GenericReader):
         if not isinstance(written, TensorType) and (shape := _SHAPE.fullmatch(str(written))):
             return tensor([int(shape[1])], I64)
         type_ = super().type(written)
-        # TOSA 1.0 has no int64, but torch-mlir keeps it for indices. Our files carry it as int32.
-        return tensor(type_.shape, I32) if type_.dtype == I64 else type_
+        return tensor(type_.shape, NARROWER[type_.dtype]) if type_.dtype in NARROWER else type_
 
     def op(self, op: UnregisteredOp) -> None:
+        if op.op_name.data == "arith.constant" and "value" in op.properties:
+            op.attributes["op_name__"] = builtin.StringAttr(tosa.const.name)
+            op.properties["values"] = op.properties.pop("value")
         if (kind := kind_of(op)).dialect != "tosa":
             return super().op(op)
         types = self.result_types(op)
@@ -73,14 +78,14 @@ class UpstreamReader(GenericReader):
         properties = {name: _property(attribute) for name, attribute in given.items()}
         if kind.is_constant and isinstance(data := properties.pop("values", None), Constant):
             data.name = str(from_attribute(op.attributes.pop(NAME, data.name)))
-            properties["value"] = _as_stored(data, types[0].storage)
+            properties["value"] = as_stored(data, types[0].storage)
             if str(op.results[0].type).endswith("i4>"):
                 properties["int4"] = True
         elif kind is tosa.variable_read:
             self._declare(op, properties.get("name"), types[0])
-        elif kind is tosa.cast and list(op.operand_types) == types:  # it was between i64 and i32
+        elif kind is tosa.cast and list(op.operand_types) == types:  # a type was narrowed
             kind = tosa.identity
-        _spell_out_sizes(self.replace(op, kind, properties, types))
+        conform(self.replace(op, kind, properties, types))
 
     def _declare(self, read: Operation, name: Any, type_: TensorType) -> None:
         """Our `tosa.variable` stands before the first read of each function."""
@@ -90,7 +95,7 @@ class UpstreamReader(GenericReader):
         self._declared.add(name)
         declaration, properties = self._variables[name]
         zeros = Constant(np.broadcast_to(np.zeros((), type_.storage), type_.shape))
-        initial = _as_stored(from_attribute(properties.get("initial_value", zeros)), type_.storage)
+        initial = as_stored(from_attribute(properties.get("initial_value", zeros)), type_.storage)
         check(initial.shape == type_.shape, f"the variable '{name}' is no {type_}")
         with Builder(read) as builder:
             builder.location = declaration.location
@@ -137,30 +142,7 @@ def _property(attribute: Attribute) -> Any:
         return _OUR_CASES.get(enum[1], enum[1])
     if isinstance(attribute, builtin.FloatAttr) and attribute.type == builtin.f32:
         return float(str(np.float32(attribute.value.data)))  # 0.1, and not 0.10000000149
-    return DTYPES["i64"] if attribute == builtin.IntegerType(48) else from_attribute(attribute)
-
-
-def _as_stored(data: Constant, dtype: DType) -> Constant:
-    """Signless data with its sign, and int64 data as int32."""
-    if (data.dtype, dtype) == (I64, I32):
-        distinct, (lowest, highest) = compact(data.array), finite_range(I32)
-        if distinct.size and not lowest <= distinct.min() <= distinct.max() <= highest:
-            raise InvalidOp("TOSA 1.0 has no int64, and this constant does not fit int32")
-        return Constant(np.broadcast_to(distinct.astype(I32), data.shape), data.name)
-    if data.dtype == dtype or tosa.signless(dtype) != data.dtype:
-        return data
-    if data.held is not None:
-        return Constant(data.held.view(dtype), data.name)
-    return Constant.deferred(data.shape, dtype, lambda: data.array.view(dtype), name=data.name)
-
-
-def _spell_out_sizes(op: TensorOp) -> None:
-    """Upstream lets -1 stand for a size that the result type gives. The specification does not."""
-    if op.kind in (tosa.reshape, tosa.slice) and op.inputs and op.outputs:
-        sizes = op.inputs[-1]
-        if getattr(sizes, "kind", None) is tosa.const_shape and -1 in sizes.array:
-            with Builder(op):
-                op.operands = [*op.inputs[:-1], tosa.shape(op.output.shape)]
+    return I64 if attribute == builtin.IntegerType(48) else from_attribute(attribute)
 
 
 def _captures(block: Block) -> list[SSAValue]:

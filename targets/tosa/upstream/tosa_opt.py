@@ -16,12 +16,15 @@ COMMAND = (
 _GENERIC = ("--allow-unregistered-dialect", "--mlir-print-op-generic")
 # Our readable syntax has neither function types nor symbols after an op's name.
 _CUSTOM_SYNTAX = re.compile(r'^[^"\n/]*\btosa\.\w+ (?:@|[^\n]*: \()', re.MULTILINE)
+# torch-mlir leaves a few of these, and tosa-opt reads a dialect that it lacks only in generic form.
+_ARITH_CONSTANT = re.compile(r"= arith\.constant (dense\w*<[^<>\n]*>) : (tensor<[^<>\n]*>)")
 _ERROR = re.compile(r"(?:<stdin>:(\d+):(\d+): )?error: (.*)", re.IGNORECASE)
 
 
 def from_custom_syntax(text: str, name: str) -> str | None:
     if _CUSTOM_SYNTAX.search(text) is None:
         return None
+    text = _ARITH_CONSTANT.sub(r'= "arith.constant"() <{value = \1 : \2}> : () -> \2', text)
     generic = run(text, name, "--mlir-print-debuginfo", "--mlir-print-local-scope")
     return generic.replace('"<stdin>"', quote(name))
 

@@ -1,4 +1,4 @@
-// In the style of torch-mlir: int64 indices, a resource, -1 for a size and a captured value.
+// In the style of torch-mlir: 64-bit types, a resource, -1 for a size and a captured value.
 module attributes {torch.debug_module_name = "Net"} {
   func.func @main(%arg0: tensor<1x2xi64>, %flag: tensor<i1>) -> tensor<1x3x2x1xf32> {
     %0 = "tosa.const"() <{values = dense_resource<torch_tensor_3_2_torch.float32> : tensor<1x3x2xf32>}> : () -> tensor<1x3x2xf32>
@@ -9,7 +9,8 @@ module attributes {torch.debug_module_name = "Net"} {
       %5 = tosa.reshape %2, %3 : (tensor<1x2x2xf32>, !tosa.shape<4>) -> tensor<1x2x2x1xf32>
       tosa.yield %5 : tensor<1x2x2x1xf32>
     }, {
-      %5 = "tosa.const"() <{values = dense<7.0> : tensor<1x2x2x1xf32>}> : () -> tensor<1x2x2x1xf32>
+      %wide = arith.constant dense<7.0> : tensor<1x2x2x1xf64>
+      %5 = tosa.cast %wide : (tensor<1x2x2x1xf64>) -> tensor<1x2x2x1xf32>
       tosa.yield %5 : tensor<1x2x2x1xf32>
     }) : (tensor<i1>) -> tensor<1x2x2x1xf32>
     %scale = tosa.const_shape {values = dense<[4, 1, 1, 1]> : tensor<4xindex>} : () -> !tosa.shape<4>

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import fxdsl
-from fxdsl.dialects.evaluation import stored_values
+from fxdsl.dialects.evaluation import real_values, stored_values
 from fxdsl.dialects.function import all_ops, function_named, methods, verify
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.text.storage import load_module
@@ -16,8 +16,9 @@ from fxdsl.targets.tosa.dialect import signless
 from fxdsl.targets.tosa.runner import ReferenceModel
 from fxdsl.targets.tosa.upstream.raising import RAISE_TOSA
 from fxdsl.targets.tosa.writer import write
+from tests.cli.conftest import run  # noqa: F401  (a fixture)
 from tests.dialects.text.test_generic import TOOLS, contents, generic, read, through
-from tests.support import Call, assert_matches
+from tests.support import Call, assert_matches, eager
 
 EXTENSIONS = "int16,int4,bf16,variable,controlflow,doubleround"
 VALIDATE = [
@@ -58,11 +59,15 @@ MODELS = {
 }
 
 
+def compile_for(target, model, inputs, scheme):
+    options = {"quantize": scheme, "calibration": [inputs]} if scheme else {}
+    return fxdsl.compile(model, tuple(inputs), target=target, check=False, **options)
+
+
 @pytest.fixture(scope="module", params=MODELS)
 def compiled(request):
     model, inputs, scheme = MODELS[request.param]
-    options = {"quantize": scheme, "calibration": [inputs]} if scheme else {}
-    return fxdsl.compile(model, tuple(inputs), target="tosa", check=False, **options), model, inputs
+    return compile_for("tosa", model, inputs, scheme), model, inputs
 
 
 def stored(inputs, function):
@@ -140,28 +145,72 @@ def test_raising_to_nn_keeps_the_results(name):
         assert_matches(expected, interpreter.run(stored(inputs, function_named(module))), 100)
 
 
+@pytest.mark.parametrize(
+    ("name", "target", "scheme", "sqnr"),
+    [
+        ("float", "qnn", None, 50),
+        ("float", "ethos-u85-256", "int8", 20),
+        ("int8", "ethos-u85-256", None, 20),
+        pytest.param("float", "vgf", None, 100, marks=pytest.mark.slow),
+    ],
+)
+def test_upstream_text_compiles_for_other_targets(name, target, scheme, sqnr):
+    model, inputs, own_scheme = MODELS[name]
+    text = through(VALIDATE, generic(compile_for("tosa", model, inputs, own_scheme).module))
+    module = read(text)
+    arrays = stored(inputs, function := function_named(module))
+    options = {"quantize": scheme, "calibration": [inputs]} if scheme else {}
+    [result] = fxdsl.compile(module, target=target, **options).run_arrays(arrays)
+    assert_matches(eager(model, inputs), real_values(result, function.outputs[0].type), sqnr)
+
+
 def test_raising_refuses_fixed_point():
-    model, inputs, scheme = MODELS["int8"]
-    options = {"quantize": scheme, "calibration": [inputs], "check": False}
+    module = compile_for("tosa", *MODELS["int8"]).module
     with pytest.raises(fxdsl.CompileError, match=r"tosa\.rescale.*nn has no op"):
-        RAISE_TOSA(fxdsl.compile(model, tuple(inputs), target="tosa", **options).module)
+        fxdsl.compile(module, target="qnn")
 
 
-FOREIGN = (Path(__file__).parent / "text/samples/upstream.mlir").read_text()
+FOREIGN = (Path(__file__).parents[2] / "dialects/text/samples/upstream.mlir").read_text()
 
 
 @pytest.mark.parametrize(("flag", "expected"), [(True, [2, 3, 1, 2, 0, 1]), (False, [7] * 6)])
 def test_another_tools_tosa_runs_and_raises(flag, expected):
     module, inputs = read(FOREIGN.encode()), [np.array([[2, 0]], np.int32), np.array(flag)]
-    assert ReferenceModel(write(module)).run(inputs)[0].ravel().tolist() == expected
+    assert fxdsl.compile(module, target="tosa").run_arrays(inputs)[0].ravel().tolist() == expected
     RAISE_TOSA(module)
     assert Interpreter(module).run(inputs)[0].ravel().tolist() == expected
+
+
+def test_the_commands_take_upstream_text_and_tosa_files(run):  # noqa: F811
+    Path("theirs.mlir").write_text(FOREIGN.replace("\n", "\r\n"), "utf-8-sig")
+    np.savez("in.npz", np.array([[2, 0]]), np.array(True))
+    run("fxdsl compile theirs.mlir -t tosa -o a.tosa").succeeds()
+    assert "nn.gather" in run("fxdsl-opt a.tosa -p raise-tosa").succeeds().out
+    run("fxdsl-opt a.tosa --mlir-print-op-generic -o generic.mlir").succeeds()
+    through(VALIDATE, Path("generic.mlir").read_bytes())
+    run("fxdsl compile a.tosa -t tosa -o b.tosa").succeeds()
+    for model in ("theirs.mlir", "generic.mlir", "b.tosa"):
+        run(f"fxdsl run {model} --inputs in.npz -o out.npy").succeeds()
+        assert np.load("out.npy").ravel().tolist() == [2, 3, 1, 2, 0, 1]
+    run("fxdsl compile a.tosa -t ethos-u85-256 -o a.pte").is_refused("Ethos-U has no floats")
+
+
+@pytest.mark.parametrize("exponent", [2, 3, -1, 13])
+def test_an_integer_power_takes_a_negative_base(exponent):
+    text = f"""func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{
+      %0 = "tosa.const"() <{{values = dense<{exponent}.0> : tensor<1xf32>}}> : () -> tensor<1xf32>
+      %1 = tosa.pow %x, %0 : (tensor<2xf32>, tensor<1xf32>) -> tensor<2xf32>
+      return %1 : tensor<2xf32>
+    }}"""
+    x = np.array([-2, 0.5], np.float32)
+    assert_matches([x**exponent], ReferenceModel(write(read(text.encode()))).run([x]), np.inf)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("tosa.gather", "tosa.gater", ":6:10: tosa-opt: custom op 'tosa.gater' is unknown"),
+        ("%flag: tensor<i1>", "%flag: tensor<i1>, %x: tensor<f64>", ":3:3: TOSA has no float64"),
         ("1x2xi64", "?x2xi64", ":3:3: a size is `\\?`"),
     ],
 )
