@@ -50,14 +50,14 @@ def evaluate_all(
     attrs: Mapping[str, Any],
 ) -> list[Array]:
     """Runs an op on stored values: dequantize, compute in float32 or wider, round once."""
-    if kind.meaning is None:
+    if kind.reference is None:
         message = f"{kind.name} has no NumPy reference implementation, so it cannot be interpreted"
         raise CompileError(message)
     count = len(result_types)
     with np.errstate(all="ignore"):
         if count == 1 and keeps_stored_values(kind, operand_types, result_types[0]):
-            return [np.asarray(kind.meaning(*arrays, **attrs))]
-        results = kind.meaning(*map(real_values, arrays, operand_types), **attrs)
+            return [np.asarray(kind.reference(*arrays, **attrs))]
+        results = kind.reference(*map(real_values, arrays, operand_types), **attrs)
         results = [results] if count == 1 else results
         if not isinstance(results, tuple | list) or len(results) != count:
             message = f"the reference implementation of {kind.name} must return {count} arrays"
@@ -80,7 +80,7 @@ def fold(
     kind: OpKind, operands: Sequence[Value], types: Sequence[TensorType], attrs: Mapping[str, Any]
 ) -> Constant | None:
     """The result of an op on constants, or None if it is not to be folded."""
-    if kind.meaning is None or not kind.folds or len(types) != 1:
+    if kind.reference is None or not kind.folds or len(types) != 1:
         return None
     constants: list[Constant] = []
     for operand in operands:

@@ -273,7 +273,7 @@ class OpKind(ABC):
     """Checks operands and attributes, and gives the result types. Without it, pass `out=`."""
     check: Callable[[TensorOp], None] | None = None
     """Checks a whole op, results included."""
-    meaning: Callable[..., Any] | None = None
+    reference: Callable[..., Any] | None = None
     """The reference implementation, on NumPy arrays. It returns a tuple for several results."""
     changes_nothing: Callable[..., bool] | None = None
     """Whether, with these operands and attributes, the result is the first operand."""
@@ -309,6 +309,10 @@ class OpKind(ABC):
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def meaning(self) -> Any:
+        return self.reference
 
     @abstractmethod
     def __call__(self, *operands: Any, **attrs: Any) -> Value:

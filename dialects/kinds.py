@@ -78,10 +78,10 @@ def define_op(
 ) -> Callable[[Callable[..., Any]], OpKind]:
     """Defines an op from its NumPy reference implementation, whose signature and doc it takes."""
 
-    def define(meaning: Callable[..., Any]) -> OpKind:
-        signature = inspect.signature(meaning, eval_str=True)
-        doc = inspect.getdoc(meaning) or ""
-        return _BuildingKind(name, signature, doc, infer, meaning=meaning, **traits)
+    def define(reference: Callable[..., Any]) -> OpKind:
+        signature = inspect.signature(reference, eval_str=True)
+        doc = inspect.getdoc(reference) or ""
+        return _BuildingKind(name, signature, doc, infer, reference=reference, **traits)
 
     return define
 
@@ -95,6 +95,8 @@ def declare_op(
     by its default value. `fields` are those of `OpKind`.
     """
     parameter = inspect.Parameter
+    if "meaning" in fields:
+        fields["reference"] = fields.pop("meaning")
     parameters = [
         parameter(
             word.rstrip("?*"),

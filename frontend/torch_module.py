@@ -52,7 +52,7 @@ def to_torch(module: ModuleOp) -> torch.nn.Module:
     verify(module)
     function_named(module)
     for op in all_ops(module):
-        if op.kind not in _STRUCTURAL and op.kind not in KERNELS and op.kind.meaning is None:
+        if op.kind not in _STRUCTURAL and op.kind not in KERNELS and op.kind.reference is None:
             advice = "convert the IR before it is lowered to a target"
             raise CompileError(f"{op.signature} has no torch kernel: {advice}", op.source)
     buffers = _Buffers(module)

@@ -206,10 +206,10 @@ def scatter(values: Value, indices: Value, updates: Value) -> Shape:
 def resized_axis(size: int, n: int, d: int, offset: int, border: int) -> int:
     check(0 < n <= 2048 and 0 < d < 16 * n, "the scale is out of TOSA's range")
     check(-n <= offset < 16 * n and -16 * n <= border < n, "the offset or border is out of range")
-    steps, rest = divmod((size - 1) * n - offset + border, d)
+    last, rest = divmod((size - 1) * n - offset + border, d)
     check(rest == 0, "the scale must divide exactly")
-    check(max(size, steps + 1) < 16384, "the image is too large to resize")
-    return steps + 1
+    check(max(size, last + 1) < 16384, "the image is too large to resize")
+    return last + 1
 
 
 def resize(x: Value, scale: Value, offset: Value, border: Value, **_: Any) -> Shape:
