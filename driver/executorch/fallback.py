@@ -13,12 +13,13 @@ from fxdsl.dialects.function import function_named
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import FLOATS
 from fxdsl.driver.artifact import Artifact
+from fxdsl.driver.choices import read_choices
 from fxdsl.driver.executorch.host import Host, Recording, State, copied
 from fxdsl.driver.executorch.partial_artifact import PartialArtifact
 from fxdsl.driver.executorch.partitions import Part, Plan
 from fxdsl.driver.executorch.split_methods import SplitMethod, initial_states, plain_program
 from fxdsl.driver.memory_formats import exported_dim_orders
-from fxdsl.driver.request import Source, read_choices
+from fxdsl.driver.request import Source
 from fxdsl.driver.samples import calibration_samples, flat_samples
 from fxdsl.frontend.importer import ProgramImporter, specializations
 from fxdsl.proof.calls import is_varied
@@ -157,7 +158,10 @@ class _Fallback:
         own_floor = self.compile.keywords.get("min_snr")
         floor = proof["min_snr"] - 10 * math.log10(len(parts)) if own_floor is None else own_floor
         standard = Standard(self.target.precision, is_quantized, floor, own_floor is not None)
-        original, runner = Host(method.plan.program, *copied(method.state)), artifact.binary.load()
+        original, runner = (
+            Host(method.plan.program, copied(method.state)[0]),
+            artifact.binary.load(),
+        )
         proven = [(inputs, artifact.run_on(runner, inputs, name)) for inputs in calls]
         summaries = []
         for inputs, outputs in proven:

@@ -66,7 +66,7 @@ class Host(torch.nn.Module):
         delegated = {node for step in self.steps if isinstance(step, Part) for node in step.nodes}
         data = {**program.constants, **program.state_dict}
         for index, (node, spec) in enumerate(self.specs.items()):
-            if spec.target in state:
+            if spec.target and spec.target in state:
                 self.register_buffer(*state[spec.target])
             elif spec.target and not delegated.issuperset(node.users):
                 self.names[spec.target] = name = f"weight_{index}"
@@ -147,7 +147,7 @@ class Recording:
         return Spool([row[column] for column in columns] for row in self._rows)
 
     def _values(self) -> Iterator[Sample]:
-        host = Host(self.program, *copied(self.state))
+        host = Host(self.program, copied(self.state)[0])
         for inputs in self.calls:
             with torch.no_grad():
                 values = host.values([*map(to_torch, inputs)])

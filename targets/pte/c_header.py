@@ -45,14 +45,15 @@ def write_header(
     """`name` starts every identifier. `sizes` are further macros, by the ends of their names."""
     methods, prefix = Program(pte).methods, _identifier(name).removesuffix("_PTE")
     operators = sorted({operator for method in methods.values() for operator in method.operators})
+    groups: list[dict[str, object]]
     groups = [{"PTE_BYTES": len(pte), "OPERATORS": _string(",".join(operators)), **sizes}]
     taken = set(groups[0])
     for method in methods.values():
         macros, label = dict(_method(method, signatures)), _identifier(method.name)
-        while not taken.isdisjoint(group := {f"{label}_{k}": v for k, v in macros.items()}):
+        while any(f"{label}_{key}" in taken for key in macros):
             label += "_X"
-        taken.update(group)
-        groups.append(group)
+        groups.append({f"{label}_{key}": value for key, value in macros.items()})
+        taken.update(groups[-1])
     lines = ("\n".join(f"#define {prefix}_{k} {v}" for k, v in group.items()) for group in groups)
     head = _TEMPLATE.format(
         upper=prefix, lower=prefix.lower(), macros="\n\n".join(lines), alignment=schema.ALIGNMENT

@@ -34,7 +34,8 @@ def test_arms_specs():
 
 _QUALCOMM = """
 from benchmarks.peer import use_wheel_sdk
-use_wheel_sdk()
+import pathlib, sys
+use_wheel_sdk(pathlib.Path(sys.argv[1]))
 from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset
 from executorch.backends.qualcomm.utils import utils
 import fxdsl, pytest
@@ -54,9 +55,11 @@ with pytest.raises(fxdsl.CompileError, match="online_prepare"):
 
 
 @pytest.mark.slow
-def test_qualcomms_specs():
+def test_qualcomms_specs(tmp_path):
     """In a process of its own, since importing that backend changes PyTorch's settings."""
-    done = subprocess.run([sys.executable, "-c", _QUALCOMM], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", _QUALCOMM, tmp_path], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 
