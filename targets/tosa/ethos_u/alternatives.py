@@ -39,12 +39,10 @@ def alternatives_for(npu: Npu) -> RuleSet:
         require(op.attrs["groups"] == 1 or x.shape[3] <= BRICK // 4, "its groups are many")
         offered = [f for f in foldings(op) if (f.depth < x.shape[3]) == is_split]
         require(offered, "no other depth divides its rows")
-        best = min(offered, key=lambda folding: (folding.work(npu.is_u85, op), folding.pixels))
-        # Pixels of less than a brick are also slow to read and write.
-        is_narrow_layer = min(x.shape[3], outputs) < BRICK and not is_split
-        limit = work(npu.is_u85, height, width, x.shape[3], outputs) * (
-            1 if is_narrow_layer else _WORTHWHILE
+        best = min(
+            offered, key=lambda folding: (folding.work(npu.is_u85, op), abs(folding.depth - BRICK))
         )
+        limit = _WORTHWHILE * work(npu.is_u85, height, width, x.shape[3], outputs)
         require(best.work(npu.is_u85, op) <= limit, "no other depth keeps the MACs busier")
         return refolded(op, best)
 

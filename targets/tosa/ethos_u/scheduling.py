@@ -1,6 +1,7 @@
 """Getting from Vela a schedule that fits the SRAM, or else the layer or op that is in the way."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
@@ -10,6 +11,7 @@ from fxdsl.dialects.function import function_named
 from fxdsl.dialects.ir import TensorOp
 from fxdsl.dialects.types import I64
 from fxdsl.lowering.extraction import extract
+from fxdsl.proof.errors import VendorError
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.costs import over_budget, sram_used
 from fxdsl.targets.tosa.ethos_u.system import System
@@ -19,19 +21,52 @@ from fxdsl.targets.tosa.writer import write
 
 _MOST_REFUSALS = 8
 _MOST_REPACKED = 150
+_LONG_GRAPH = 1000
+"""In operators. From here on, Vela's search for addresses can take longer than all else."""
+_MOST_OPERATORS = {True: 15_000, False: 6_000}
+"""By whether activations spill. Past these, Vela would take minutes."""
+_SMALL_TENSOR = 1 << 10
 
 
 def schedule(graph: Graph, system: System) -> Compiled:
+    ops = [op for op in function_named(graph.module).ops if not op.kind.is_constant]
+    _require_length(ops, system)
     try:
-        compiled = _fitted(graph.file, system)
-    except CompileError as error:
-        ops = [op for op in function_named(graph.module).ops if not op.kind.is_constant]
+        compiled = _unshared(ops, graph.file, system) or _fitted(graph.file, system)
+    except VendorError as error:
         if refusals := list(islice(_rejected(_layers(ops), system, error), _MOST_REFUSALS)):
             raise Unsupported(system.npu.name, refusals, "Change these lines.") from None
         raise
     if sram_used(compiled, system) > system.sram_limit:
         raise over_budget(compiled, graph.module, system)
     return compiled
+
+
+def _require_length(ops: Sequence[TensorOp], system: System) -> None:
+    """Refuses a long graph of small tensors, as an unrolled recurrence gives."""
+    small = [op for op in _operators(ops) if op.output.size <= _SMALL_TENSOR]
+    if len(small) > (most := _MOST_OPERATORS[system.spills]):
+        ((source, _),) = Counter(op.source for op in small).most_common(1)
+        raise CompileError(
+            f"the model unrolls to {len(small):,} small operators, and Vela takes minutes for more "
+            f"than {most:,}. Export fewer time steps, and carry the state from call to call.",
+            source,
+        )
+
+
+def _operators(ops: Sequence[TensorOp]) -> list[TensorOp]:
+    """Without those that mostly become part of another."""
+    return [op for op in ops if op.kind not in (tosa.rescale, tosa.reshape, tosa.slice)]
+
+
+def _unshared(ops: Sequence[TensorOp], file: memoryview, system: System) -> Compiled | None:
+    """A long graph of small tensors gets an address for each, if the dedicated SRAM has room."""
+    operators = _operators(ops)
+    is_small = sum(op.output.size for op in operators) <= 2 * system.sram_limit
+    if not (system.spills and len(operators) > _LONG_GRAPH and is_small):
+        return None
+    compiled = run_vela(file, replace(system, allocator="LinearAlloc"))
+    return compiled if sram_used(compiled, system) <= system.sram_limit else None
 
 
 def _rejected(
@@ -49,7 +84,7 @@ def _rejected(
         try:
             if outputs:
                 run_vela(write(extract(list(ops), outputs)[0]), system)
-        except CompileError as failure:
+        except VendorError as failure:
             yield from _rejected(half, system, failure)
 
 

@@ -54,6 +54,7 @@ class System:
     """The Memory_Mode section, likewise."""
     sram_limit: int
     goal: str
+    allocator: str = "HillClimb"
 
     @property
     def spills(self) -> bool:

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.function import function_named
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.quantization.formats import IntegerFormats
+from fxdsl.quantization.formats import Costs, IntegerFormats
 from fxdsl.targets.base import Binary, Target
 from fxdsl.targets.estimates import Estimate
 from fxdsl.targets.pte import Delegate
@@ -73,8 +73,14 @@ class EthosUTarget(TosaTarget):
 
     @cached_property
     def integers(self) -> IntegerFormats:  # pyright: ignore[reportIncompatibleVariableOverride]
+        # The U55 reads its weights from flash, at about a byte in each cycle.
+        costs = Costs(element=64, weight_byte=128) if self.npu.family == "U55" else Costs()
         return IntegerFormats(
-            has_float=False, mixes_widths=True, has_tables=True, has_wide_lookups=self.npu.is_u85
+            has_float=False,
+            mixes_widths=True,
+            has_tables=True,
+            has_wide_lookups=self.npu.is_u85,
+            costs=costs,
         )
 
     @cached_property

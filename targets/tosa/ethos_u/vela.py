@@ -31,7 +31,7 @@ cop_format=COP1
 optimize={goal}
 arena_size_limit={arena}
 cpu_tensor_alignment=16
-tensor_allocator=HillClimb
+tensor_allocator={allocator}
 """
 
 
@@ -86,7 +86,9 @@ def _compile(regor: Any, file: bytes | memoryview, system: System, form: str) ->
         memories=_lines(system.memories),
         areas=_lines(system.areas),
     )
-    options = _OPTIONS.format(goal=system.goal.capitalize(), arena=system.sram_limit)
+    options = _OPTIONS.format(
+        goal=system.goal.capitalize(), arena=system.sram_limit, allocator=system.allocator
+    )
     model = regor.compile(
         f"Ethos{npu.family}", file, form, description, options=options, verbose=True
     )

@@ -96,8 +96,8 @@ class Chain(NamedTuple):
         arrays = {self.source: inputs}
         for op in self.ops:
             operands = [arrays[v] if v in arrays else _number(v) for v in op.inputs]
-            assert op.kind.meaning is not None
-            result = op.kind.meaning(*operands, **op.attrs)
+            assert op.kind.reference is not None
+            result = op.kind.reference(*operands, **op.attrs)
             if (q := op.output.quant) is not None:
                 result = np.clip(result, *q.dequantize(np.array([q.lowest, q.highest])))
             arrays[op.output] = result

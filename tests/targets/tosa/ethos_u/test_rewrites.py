@@ -6,9 +6,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import fxdsl
+from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.function import all_ops
 from fxdsl.lowering.alternatives import site_of
 from fxdsl.lowering.passes import Pass
+from fxdsl.targets.tosa.ethos_u.layers import weight_like
 from tests.support import Call, export, op_counts, snr
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
@@ -43,6 +45,15 @@ def channels_last(*layers):
     )
 
 
+def stop_reading(module, channels):
+    """Zeroes the last layer's integer weights for these input channels."""
+    *_, op = (op for op in all_ops(module) if op.name == "nn.conv")
+    stored = op.inputs[1].array.copy()
+    stored[..., channels] = 0
+    with Builder(op):
+        op.operands[1] = weight_like(stored, op.inputs[1])
+
+
 def widths(artifact):
     return [op.output.shape[3] for op in all_ops(artifact.module) if op.name == "tosa.conv2d"]
 
@@ -51,21 +62,20 @@ def widths(artifact):
 def test_dead_constant_and_unread_channels_go(padding, kept):
     torch.manual_seed(1)
     first, last = nn.Conv2d(16, 64, 1), nn.Conv2d(64, 16, 3, padding=padding)
-    first.weight.data[:32], last.weight.data[:, 32:40] = 0, 0
+    first.weight.data[:32] = 0
     first.bias.data[:16], first.bias.data[16:32] = -1, 0.5  # padding would tell 0.5 from a bias
     between = nn.Conv2d(64, 64, 1, groups=64, bias=False)
     model = channels_last(first, nn.ReLU(), between, nn.MaxPool2d(2), last)
     build = Compiler(model, [(1, 16, 16, 16)], U55)
+    stop_reading(build.module, slice(32, 40))
     assert widths(pruned := build()) == [kept, 16]
     assert build.saving(build(disable=["prune-channels"]), pruned) > 1.2
 
 
 def test_channels_that_are_also_an_output_stay():
-    first, last = nn.Linear(16, 32), nn.Linear(32, 8)
-    last.weight.data[:, :16] = 0
-    model = nn.Sequential(first, nn.ReLU(), Call(lambda x: torch.cat([last(x), x], 1)))
-    model.last = last
-    model.forward = lambda x: model[2](model[1](model[0](x)))
+    model = nn.ModuleList([nn.Linear(16, 32), nn.Linear(32, 8)])
+    model[0].weight.data[:16] = 0
+    model.forward = lambda x: (hidden := model[0](x).relu(), model[1](hidden))
     assert widths(Compiler(model, [(4, 16)], U55)())[0] == 32
 
 
