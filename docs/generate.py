@@ -10,10 +10,10 @@ from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.kinds import ATTRIBUTE_TYPES, OpKind
 from fxdsl.dialects.literals import format_value
 from fxdsl.driver.catalog import all_passes, all_rules
+from fxdsl.driver.choices import alternatives_of
 from fxdsl.driver.registry import EXAMPLE_TARGETS, find_target
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import Rule
-from fxdsl.proof.repairs import repairs
 from fxdsl.targets.qnn.errata.catalog import ERRATA
 
 FOLDER = Path(__file__).with_name("reference")
@@ -53,9 +53,9 @@ def _rules() -> Iterator[str]:
     yield from _rules_by_file(in_passes.values(), "##")
     yield "\n## Alternatives and repairs\n"
     yield "These are in no pass. Each is applied once, to the ops for which [tuning](../tuning.md)"
-    yield "or [self-repair](../proof.md) chooses it."
-    targets = list(map(find_target, EXAMPLE_TARGETS))
-    offered = (rules for t in targets for rules in (t.alternatives(), repairs(t.repairs())))
+    yield "or [self-repair](../proof.md) chooses it. `-p 'apply-alternative{name=NAME target=qnn}'`"
+    yield "applies one to each op that it takes."
+    offered = (alternatives_of(find_target(name)) for name in EXAMPLE_TARGETS)
     chosen = {r.name: r for rules in offered for r in rules.rules if r.name not in in_passes}
     yield from _rules_by_file(chosen.values(), "###")
 

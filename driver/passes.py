@@ -9,6 +9,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.ir import KINDS
 from fxdsl.driver import quantize_passes
+from fxdsl.driver.choices import APPLY_ALTERNATIVE, APPLY_CHOICES
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.canonicalize import CANONICAL, PARTS
 from fxdsl.lowering.conversion import decompose_for, refusal_reason
@@ -117,5 +118,7 @@ def core_passes() -> list[Pass]:
         *quantize_passes.PASSES,
         FUSE_QUANTIZATION,
         NARROW_INTEGERS,
+        APPLY_CHOICES,
+        APPLY_ALTERNATIVE,
         lower_for,
     ]

@@ -10,6 +10,8 @@ from fxdsl.lowering.rules import RuleSet, captures, rule
 from fxdsl.proof.verifier import NumericMismatch, NumericVerifier
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.tosa import dialect as tosa
+from fxdsl.workbench.failures import pipeline_fails
+from fxdsl.workbench.reduce import reduce
 from fxdsl.workbench.testing import check_rule
 from tests.workbench.planted import function, target_with
 
@@ -88,6 +90,15 @@ def test_an_op_that_no_tool_runs_is_told_as_unchecked():
         return tosa.custom(x, **names, out=x.type)
 
     assert verified(model(), "lower-to-tosa", outsource).unchecked_passes == ["outsource"]
+
+
+@pytest.mark.parametrize(
+    ("target", "wrong"),
+    [("tosa", tanh_as_sigmoid), pytest.param("qnn", qnn_tanh_as_sigmoid, marks=pytest.mark.slow)],
+)
+def test_lowered_ir_is_reduced(target, wrong):
+    fxdsl.run_pipeline(module := model(), f"lower-for{{target={target}}}")
+    assert reduce(module, pipeline_fails([wrong])).op_count == 1
 
 
 def test_check_rule_on_tosa():
