@@ -39,7 +39,7 @@ SECTIONS = {
     "Defining ops": {
         "frontend.table": "imports",
         "dialects.kinds": """define_op declare_op declare_constant
-            OpKind(infer,check,meaning,changes_nothing,commutative,elementwise,moves_data,is_view,
+            OpKind(infer,check,reference,changes_nothing,commutative,elementwise,moves_data,is_view,
             folds,has_effect,results)""",
     },
     "Type rules": {

@@ -17,7 +17,8 @@ from fxdsl.proof.inputs import given_or_seeded
 from fxdsl.proof.lowered import Executor, LoweredChecker, structure_of
 from fxdsl.proof.rounding import Mismatch, Reference, are_close, decibels, results_of
 
-_LOSSY_PASSES = frozenset({"quantize"})
+_LOSSY_PASSES = frozenset({"quantize", "choose-types"})
+"""They change numbers on purpose, and so may the steps that they are made of."""
 _LARGEST_MATCH = 64
 
 
@@ -56,7 +57,7 @@ class NumericVerifier(Observer):
         self.unchecked_passes: list[str] = []
         self._module: ModuleOp | None = None
         self._inputs: dict[str, list[Array]] = {}
-        self._running: list[tuple[str, _Snapshot | None]] = []
+        self._running: list[tuple[str, _Snapshot | None, ModuleOp]] = []
         self._latest: _Snapshot | None = None
         self._is_innermost = False
         self._arrays: dict[Value, Array] = {}
@@ -70,16 +71,16 @@ class NumericVerifier(Observer):
         self._latest, self._patterns = self._snapshot(module), {}
         self._is_innermost = True
         self._arrays = dict(self._latest.arrays) if self._latest else {}
-        self._running.append((name, self._latest))
+        self._running.append((name, self._latest, module))
         if self._lowered:
             self._lowered.before_pass(module, self._latest and self._latest.module)
 
     def after_pass(self, name: str, module: ModuleOp) -> None:
-        before = self._running.pop()[1]
+        is_lossy, before = self._is_lossy(), self._running.pop()[1]
         self._arrays, has_steps, self._is_innermost = {}, not self._is_innermost, False
         after = self._latest = self._snapshot(module)
-        if pass_name(name) in _LOSSY_PASSES:
-            self.unchecked_passes.append(name)
+        if is_lossy:
+            self.unchecked_passes += [name] * (not self._is_lossy())
             return
         if before is None or after is None:
             if not has_steps:  # or else each of them has been checked
@@ -96,6 +97,11 @@ class NumericVerifier(Observer):
                 place = _origin(before, after, mismatch)
                 raise NumericMismatch(name, self._patterns.get(place, ""), what, mismatch, place)
 
+    def _is_lossy(self) -> bool:
+        # A pass that failed on another module never ended, and encloses nothing.
+        names = (name for name, _, module in self._running if module is self._running[-1][2])
+        return not _LOSSY_PASSES.isdisjoint(map(pass_name, names))
+
     def _check_lowered(self, name: str, module: ModuleOp) -> None:
         outcome = self._lowered and self._lowered.after_pass(module, self._inputs_of(module))
         if not outcome:
@@ -111,8 +117,9 @@ class NumericVerifier(Observer):
         super().firing(firing)
 
     def rewriting(self, rule: str, op: TensorOp, replacement: Sequence[Value]) -> None:
-        if not self._running or pass_name(step := self._running[-1][0]) in _LOSSY_PASSES:
+        if not self._running or self._is_lossy():
             return
+        step = self._running[-1][0]
         if not replacement:
             self._patterns[op.source] = rule
         for old, new in zip(op.outputs, replacement):

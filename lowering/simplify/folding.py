@@ -10,7 +10,7 @@ FOLDING = RuleSet("fold-constants", "Computes ops on constants, large ones only 
 x, a, b, condition = captures("x a b condition")
 
 
-@FOLDING.rule(any_op(lambda kind: kind.meaning and kind.folds), quantized=True)
+@FOLDING.rule(any_op(lambda kind: kind.reference and kind.folds), quantized=True)
 def fold_constant(op: TensorOp) -> Value | None:
     """An op whose operands are all constants becomes the constant that it computes."""
     data = fold(op.kind, op.inputs, [result.type for result in op.outputs], op.attrs)

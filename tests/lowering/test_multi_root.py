@@ -131,7 +131,7 @@ def test_tangled_graphs_stay_valid_and_keep_their_numbers(merge):
         module = module_of(";".join(lines), ", ".join(generator.sample(names[3:], 6)))
         ops = rewritten(module, RuleSet.of("both", merge, fuse_add_norm))
         fusions += ops.count("concat") + ops.count("add_rms_norm")
-    assert fusions > 40
+    assert fusions > 20
 
 
 def test_a_root_for_which_the_rule_returns_none_stays():

@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from xdsl.pattern_rewriter import RewritePattern
 
 import fxdsl
@@ -130,6 +131,13 @@ def test_blames_one_application_of_many_in_llama(llama):
     error = mismatch_of(llama[0].clone(), ["canonicalize", wrong_in_one_layer])
     assert error.rule == "wrong-in-one-layer"
     assert error.location.module.endswith("layers.2.mlp.act_fn")
+
+
+def test_quantization_is_passed_over_and_what_follows_is_checked():
+    model, inputs = torch.nn.Linear(8, 8), (torch.randn(4, 8),)
+    with Workbench(verify_numerics=True, stream=(told := io.StringIO())):
+        fxdsl.compile(model, inputs, target="tosa", quantize="int8", calibration=[inputs])
+    assert told.getvalue().endswith("not comparable across: quantize\n")
 
 
 def assert_no_false_alarm(module, target, inputs=None):

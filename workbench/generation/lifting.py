@@ -65,7 +65,7 @@ class Lifter:
         return pattern
 
     def _source(self, kind: OpKind) -> OpKind:
-        if kind.meaning is not None:
+        if kind.reference is not None:
             return kind
         # An op of the same name is the likeliest, and spares the search.
         name = kind.name.partition(".")[2].lower().removeprefix("elementwise")
