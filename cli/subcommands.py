@@ -58,7 +58,7 @@ def compile_(arguments: Arguments) -> None:
             print(line, file=sys.stderr)
         artifact.save(arguments.output, dict(arguments.constant))
         if arguments.save_choices:
-            artifact.save(arguments.save_choices)
+            artifact.save_choices(arguments.save_choices)
         if arguments.summary:
             print(report)
 

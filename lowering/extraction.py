@@ -48,7 +48,7 @@ def _names_in(ops: Iterable[TensorOp]) -> set[str]:
 
 
 def can_interpret(op: TensorOp) -> bool:
-    return op.kind.meaning is not None or op.kind.is_constant or op.kind.dialect == "nn"
+    return op.kind.reference is not None or op.kind.is_constant or op.kind.dialect == "nn"
 
 
 def is_interpretable(module: ModuleOp) -> bool:

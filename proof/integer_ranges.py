@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
@@ -16,12 +17,18 @@ from fxdsl.proof.inputs import Sample
 
 _GROWING = {nn.add, nn.sub, nn.mul, nn.pow, nn.shift_left, nn.cast, nn.matmul, nn.conv}
 _GROWING |= {nn.sum, nn.prod, nn.cumsum, nn.scatter_elements}
+_UNDEFINED = 2.0**62
+"""An infinity or NaN, cast to int64, lies beyond this. A model that has one discards it."""
 
 
 def unbounded_values(function: Function) -> list[Value]:
     """The int64 results that may leave int32 although their operands do not."""
-    wide = [op.output for op in function.ops if op.kind in _GROWING and op.output.dtype == I64]
-    wide = [v for v in wide if v.kind is not nn.cast or v.inputs[0].is_float]
+    varying, wide = set(function.inputs), list[Value]()
+    for op in function.ops:
+        if op.kind is nn.read_state or not varying.isdisjoint(op.inputs):  # the others fold
+            varying.update(op.outputs)
+            grows = op.kind in _GROWING and (op.kind is not nn.cast or op.inputs[0].is_float)
+            wide += [value for value in op.outputs if grows and value.dtype == I64]
     ranges = intervals(function) if wide else {}
     return [value for value in wide if not ranges[value].proven]
 
@@ -35,6 +42,7 @@ def check_integer_ranges(
     for inputs in calls:
         given: dict[Value, Array] = dict(zip(function.inputs, inputs))
         for value, array in zip(values, interpreter.run([given[value] for value in cut])):
+            array = array[np.abs(array.astype(float)) < _UNDEFINED]
             if array.size and not lowest <= array.min() <= array.max() <= highest:
                 worst = max(int(array.min()), int(array.max()), key=abs)
                 reason = f"on the sample inputs it reaches {worst}, which overflows int32"

@@ -175,7 +175,7 @@ def move_by_gather(op: TensorOp) -> Value:
     if op.kind is nn.pad:
         sources = (padded(reshaped(sources[0], start), 0, 0, 1, attrs["value"]),)
         attrs["value"] = start
-    return _picked(sources, op.kind.meaning(*places, **attrs))  # pyright: ignore[reportOptionalCall]
+    return _picked(sources, op.kind.reference(*places, **attrs))  # pyright: ignore[reportOptionalCall]
 
 
 @REPLACING.rule(nn.gather, quantized=True)
@@ -260,7 +260,7 @@ def _reversed_twice(x: Value) -> Value:
 
 
 @REPLACING.rule(
-    any_op(lambda kind: kind.dialect == "nn" and bool(kind.meaning) and not kind.is_view),
+    any_op(lambda kind: kind.dialect == "nn" and bool(kind.reference) and not kind.is_view),
     quantized=True,
 )
 def isolate_from_fusion(op: TensorOp) -> Value:

@@ -203,7 +203,7 @@ class Unrounded(Interpreter):
     """Keeps computed floats in float32, however narrow or quantized their types are."""
 
     def run_op(self, op: TensorOp, operands: Sequence[Array]) -> Sequence[Array]:
-        if op.kind.meaning is None or op.kind is quant.storage_cast or len(op.outputs) != 1:
+        if op.kind.reference is None or op.kind is quant.storage_cast or len(op.outputs) != 1:
             return super().run_op(op, [*map(stored_values, operands, (v.type for v in op.inputs))])
         return [self.unrounded(op, [numbers(a, v.type) for a, v in zip(operands, op.inputs)])]
 

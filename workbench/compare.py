@@ -244,7 +244,7 @@ def _expose_layers(module: ModuleOp, inputs: Sequence[Array]) -> dict[Value, Arr
 
 def _layer_results(function: Function) -> Iterator[Value]:
     for op in function.ops:
-        if op.kind.meaning is None or _computes_nothing(op):
+        if op.kind.reference is None or _computes_nothing(op):
             continue
         if not (op.output.is_float and op.output.size):
             continue

@@ -79,7 +79,7 @@ def test_a_fault_is_repaired_in_just_the_guilty_op_and_the_repair_replays(tmp_pa
     artifact = fxdsl.compile(model, (x,), **options)
     (repair,) = proof(artifact)["repairs"]
     assert repair["op"].startswith("nn.tanh(tensor<16x32") and snr(model(x), artifact.run(x)) > 40
-    artifact.save(tmp_path / "choices.json")
+    artifact.save_choices(tmp_path / "choices.json")
     replayed = fxdsl.compile(model, (x,), choices=tmp_path / "choices.json", check=False, **options)
     assert snr(model(x), replayed.run(x)) > 40
 
@@ -181,3 +181,9 @@ def test_the_judge_takes_any_samples_and_leaves_the_state_alone():
 def test_bad_arguments_are_refused(options):
     with pytest.raises(fxdsl.CompileError):
         fxdsl.compile(torch.nn.ReLU(), (torch.ones(2),), target="tosa", rules=None, **options)
+
+
+def test_an_integer_that_the_model_discards_may_be_undefined():
+    model = Call(lambda x: torch.where(x < 2, x, x.float().log().long() + 2))
+    x = torch.arange(40)
+    assert fxdsl.compile(model, (x,), target="tosa").run(x).equal(model(x))
