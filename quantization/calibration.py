@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.function import all_ops
+from fxdsl.dialects.function import all_ops, methods
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
@@ -18,6 +18,7 @@ from fxdsl.proof.inputs import Samples
 from fxdsl.quantization.datasets import Dataset, check_coverage
 from fxdsl.quantization.formats import DEFAULT_GOALS, IntegerFormats, scheme_named
 from fxdsl.quantization.groups import Plan
+from fxdsl.quantization.inputs import absorb_normalization, find_normalizations
 from fxdsl.quantization.precision import Precision
 from fxdsl.quantization.retyping import Retyper
 from fxdsl.quantization.weights import Weights
@@ -137,6 +138,9 @@ class Quantizer:
         }
         Retyper(plan, weights, self.choices).run()
         apply_rules(module, RuleSet("merge-conversions"))
+        for function in methods(module) if plan.formats.has_tables else ():
+            for step in find_normalizations(function):
+                absorb_normalization(step)
 
 
 STEPS: dict[str, Callable[[Quantizer, ModuleOp], None]] = {

@@ -59,15 +59,10 @@ class IntegerFormats:
     """Whether a chain of elementwise ops on one tensor becomes one lookup table."""
     has_wide_lookups: bool = True
     """Whether it has functions with a jump or a pole, such as floor and log, on 16 bits."""
-    wide_sums: bool = False
     block_size: int = 0
     """How many inputs share a scale in a 4-bit weight; 0 for a whole channel."""
     costs: Costs = field(default_factory=Costs)
     """Guides the search for the cheapest tensors to widen."""
-
-    def __post_init__(self) -> None:
-        if self.wide_sums:
-            vars(self).update(mixes_widths=True, has_tables=True)
 
     def storage(self, bits: int) -> DType:
         return I8 if bits == NARROW else self.wide

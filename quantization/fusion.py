@@ -67,7 +67,7 @@ def _bounds(value: Value, depth: int = 0) -> tuple[float, float] | None:
         return None
     if value.kind in (nn.reshape, nn.transpose, nn.avg_pool, nn.mean):
         return _bounds(value.inputs[0], depth + 1)
-    if value.kind not in _ARITHMETIC or value.kind.meaning is None:
+    if value.kind not in _ARITHMETIC or value.kind.reference is None:
         return None
     x, other = value.inputs
     if value.kind.commutative and _stored(x).constant:
@@ -75,7 +75,7 @@ def _bounds(value: Value, depth: int = 0) -> tuple[float, float] | None:
     if not _stored(other).constant or (ends := _bounds(x, depth + 1)) is None:
         return None
     with np.errstate(all="ignore"):
-        results = value.kind.meaning(np.array(ends), real_array(_stored(other)).reshape(-1, 1))
+        results = value.kind.reference(np.array(ends), real_array(_stored(other)).reshape(-1, 1))
     return (results.min(), results.max()) if np.abs(results).max() < MASKED else None
 
 
@@ -145,7 +145,7 @@ def requantize(x: Value, op: TensorOp) -> Value | None:
 @FUSION.rule(quant.quantize, quantized=True)
 def fuse_op(x: Value, op: TensorOp) -> Value | None:
     """Dequantize, compute and quantize are one op on quantized types."""
-    if x.kind is None or x.kind.dialect != "nn" or x.kind.meaning is None or x.quant:
+    if x.kind is None or x.kind.dialect != "nn" or x.kind.reference is None or x.quant:
         return None
     if x.kind in PICKING or x.producer.is_quantized:
         return None

@@ -18,6 +18,7 @@ from fxdsl.dialects.types import F32, Quantization, finite_range
 from fxdsl.quantization.formats import NARROW, WIDE, IntegerFormats, Scheme, covering, dyadic
 from fxdsl.quantization.formulas import is_steep, unrounded_regions
 from fxdsl.quantization.indices import coordinates, whole_numbers
+from fxdsl.quantization.inputs import find_normalizations
 from fxdsl.quantization.needs import MASK_DEPTH, MASKED, Need, find_masked, find_needs
 from fxdsl.quantization.precision import Precision
 from fxdsl.quantization.roles import floats, picks
@@ -106,6 +107,7 @@ class Plan:
                 if not op.kind.is_constant:
                     self.schemes[op] = self.default if op.kind in CARRIERS else precision.of(op)
         self._steep = {op for op in self.schemes if is_steep(op)}
+        self._round_inputs_late()
         self._keep_formulas_whole()
         self.groups: dict[Value, Group] = {}
         self._ties = list(self._required_ties())
@@ -120,6 +122,14 @@ class Plan:
                 self._steep.update(() if self._steep.isdisjoint(ops) else ops)
                 if self.formats.has_tables:
                     self.formula_ends |= dict.fromkeys((*sources, ops[-1].output), schemes[0])
+
+    def _round_inputs_late(self) -> None:
+        if not (self.formats.has_float or self.formats.has_tables):
+            return
+        for step in (s for f in self.functions.values() for s in find_normalizations(f)):
+            if scheme := self.schemes[step.ops[-1]]:
+                self.schemes.update(dict.fromkeys(step.ops))
+                self.formula_ends[step.ops[-1].output] = scheme
 
     def cloned(self) -> tuple["Plan", dict[Value, Value]]:
         """The same plan for a copy of the module, and the copy of each value."""
@@ -166,6 +176,8 @@ class Plan:
             is_coordinate = not exact.isdisjoint(group.values) and self.can_widen(group)
             is_whole = whole.issuperset(group.values) and not group.is_score
             group.is_exact = is_coordinate or (is_whole and _span(group.extent) < 1 << WIDE - 1)
+            if group.table_size and group.bits and self.default.weight_bits < NARROW:
+                group.bits = NARROW  # or an embedding table would outweigh the 4-bit layers
             if group.bits == NARROW and (is_coordinate or self._needs_16_bits(group, graded)):
                 group.bits = WIDE
 

@@ -51,7 +51,7 @@ def _split(power: list[TensorOp], peaks: dict[Value, float], bands: int) -> None
     # Below the lowest band's LSB, so that each logarithm is finite.
     floor = peaks[total] / _BAND ** (bands - 1) / 2**18
     with Builder(power[-1]):
-        logs = [nn.log(_band(power, *ends) + floor) for ends in pairwise(edges)]
+        logs = [nn.log(nn.clamp(_band(power, *ends), min=floor)) for ends in pairwise(edges)]
         total.replace_all_uses_with(nn.exp(reduce(_log_of_sum, logs)))
     erase_dead([power[-1]])
 

@@ -99,7 +99,7 @@ class Precision:
             return True
         if op.kind.dialect != "nn":
             return False
-        if op.kind.meaning is None or op.kind.moves_data:
+        if op.kind.reference is None or op.kind.moves_data:
             return True
         operands = [(v.type, v.constant is None, v.scalar) for v in op.inputs]
         key = scheme, op.kind, attrs_key(op.attrs), *operands

@@ -123,13 +123,15 @@ def _feedback(hessian: Array) -> tuple[Array, Array]:
 
 def _round_in_order(columns: Array, scale: Array, feedback: Array, limits: Quantization) -> Array:
     """All are [groups, inputs, ...]. `columns` is overwritten with the rounding errors."""
-    stored = np.empty(columns.shape, limits.storage)
+    stored, has_zeros = np.empty(columns.shape, limits.storage), not columns.all()
     for start in range(0, columns.shape[1], _COLUMNS_AT_ONCE):
         batch = slice(start, start + _COLUMNS_AT_ONCE)
         wanted = columns[:, batch] + feedback[:, batch, :start] @ columns[:, :start]
         for k in range(start, start + wanted.shape[1]):
             recent = feedback[:, k : k + 1, start:k] @ columns[:, start:k]
             levels = np.rint((wanted[:, k - start] + recent[:, 0]) / scale[:, k])
+            if has_zeros:  # a pruned weight stays sparse
+                levels *= columns[:, k] != 0
             stored[:, k] = np.minimum(np.maximum(levels, limits.lowest), limits.highest, out=levels)
             columns[:, k] -= levels * scale[:, k]
     return stored

@@ -93,6 +93,7 @@ class Simulation:
                 want, got = expected[value], actual.get(value, expected[value])
                 if not -ENDLESS < want.min() <= want.max() < ENDLESS:  # these saturate, by design
                     want, got = (np.where(np.abs(want) < ENDLESS, x, 0) for x in (want, got))
+                got = np.nan_to_num(got, nan=ENDLESS, posinf=ENDLESS, neginf=-ENDLESS)
                 tallies.setdefault(name, Tally()).add(want, got)
         return Trial(tallies, self._margin(executor, originals) if self.metric else None)
 

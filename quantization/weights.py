@@ -18,6 +18,7 @@ from fxdsl.quantization.rounding import InputMoments, round_with_feedback
 
 _MAX_BIAS = 1 << 30
 """Half of what a 32-bit accumulator holds; the products get the other half."""
+_OVERSHOOT = 0.4
 
 
 def real_array(constant: Value) -> Array:
@@ -49,7 +50,7 @@ class Weights:
         self.moments: dict[Constant, InputMoments] = {}
         self.readers: dict[Value, dict[InputMoments, TensorOp]] = {}
         self.lacks_bias: set[Constant] = set()
-        self._peaks: dict[tuple[Constant, int], Array] = {}
+        self._peaks: dict[tuple[Constant, int], tuple[Array, Array]] = {}
         self._rounded: dict[tuple[Constant, Quantization], Rounded] = {}
         layers = [op for op in layers if op.kind in (nn.linear, nn.conv) and op.inputs[1].constant]
         uses = Counter(op.inputs[1].constant for op in layers)
@@ -91,7 +92,8 @@ class Weights:
 
     def _round(self, source: Constant, scales: Quantization) -> Rounded:
         real, moments = source.array.astype(F32, copy=False), self.moments.get(source)
-        if moments is None or not moments.count:
+        # A filter bank or a pooling matrix must stay non-negative, and keep its zeros.
+        if moments is None or not moments.count or real.min(initial=0) >= 0:
             return Rounded(Constant(scales.quantize(real), source.name), scales, None)
         mean = None if source in self.lacks_bias else moments.mean()
         stored, offset = round_with_feedback(real, scales, moments, mean is not None), None
@@ -107,18 +109,21 @@ class Weights:
         blocks = inputs // block if block and inputs % block == 0 else 1
         if (peaks := self._peaks.get(key := (weight.attrs["value"], blocks))) is None:
             array = real_array(weight).reshape(channels, blocks, -1)
-            peaks = np.maximum(array.max(-1, initial=0), -array.min(-1, initial=0))
-            _require_finite(weight, peaks)
-            self._peaks[key] = peaks
+            peaks = self._peaks[key] = array.max(-1, initial=0), -array.min(-1, initial=0)
+            _require_finite(weight, sum(peaks))
+        lowest, up, down = -highest, highest, highest
+        if bits == 4:  # every level counts, and the largest weights may as well saturate a little
+            lowest, up, down = -highest - 1, highest + _OVERSHOOT, highest + 1 + _OVERSHOOT
+        wanted = np.maximum(peaks[0] / up, peaks[1] / down)
         levels = BLOCK_LEVELS if blocks > 1 else 1
-        unit = peaks.max(-1, keepdims=True) / (highest * levels)
+        unit = wanted.max(-1, keepdims=True) / levels
         # Zeros are exact at any scale, and a usual one keeps the target's multipliers in range.
         unit = np.where(unit > TINY, unit, unit.max() if unit.max() > TINY else 1)
         unit = np.maximum(unit, least).astype(F32)
-        multiples = np.clip(np.ceil(peaks / (highest * unit)), 1, levels).astype(float)
-        multiples[np.arange(channels), peaks.argmax(-1)] = levels  # even if the bias set the unit
+        multiples = np.clip(np.ceil(wanted / unit - 0.25), 1, levels).astype(float)
+        multiples[np.arange(channels), wanted.argmax(-1)] = levels  # even if the bias set the unit
         scale = (unit * multiples).reshape(channels, *[1] * (weight.rank - 2), blocks)
-        return Quantization.of(I8, scale, 0, (-highest, highest))
+        return Quantization.of(I8, scale, 0, (lowest, highest))
 
 
 def _require_finite(constant: Value, figures: Array | float) -> None:

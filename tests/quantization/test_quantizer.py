@@ -9,41 +9,16 @@ import torch.nn.functional as F
 from torch import nn
 
 import fxdsl
-from fxdsl.dialects.function import all_ops, function_named
-from fxdsl.dialects.interpreter import interpret
-from fxdsl.driver.calling_convention import Convention
-from fxdsl.driver.registry import find_target
-from fxdsl.driver.samples import calibration_samples
-from fxdsl.quantization.calibration import Quantizer
-from tests.support import Call, as_array, assert_matches, eager, export, op_counts, snr
-
-TARGETS = ["tosa", "qnn"]
-
-
-def quantized(model, samples, scheme="int8", target=None, precision=None):
-    module = fxdsl.import_program(export(model, samples[0]))
-    conventions = {"forward": Convention.of(function_named(module), None)}
-    data = calibration_samples(samples, conventions)
-    steps = Quantizer(scheme, data, target and find_target(target), precision or {}).passes()
-    fxdsl.run_pipeline(module, ["canonicalize,optimize-layout", *steps])
-    return module
-
-
-def decibels(module, model, inputs):
-    return snr(eager(model, inputs), interpret(module, *map(as_array, inputs))[0])
-
-
-def ops(module, name):
-    return [op for op in all_ops(module) if op.name == name]
-
-
-def bits(value):
-    return value.quant and 8 * value.quant.storage.itemsize
-
-
-def compiled(model, samples, target, scheme="int8", **options):
-    program, options = export(model, samples[0]), {"check": False, **options}
-    return fxdsl.compile(program, target=target, quantize=scheme, calibration=samples, **options)
+from tests.quantization.helpers import (
+    TARGETS,
+    bits,
+    compiled,
+    ops,
+    quantized,
+    random_samples,
+    simulated_snr,
+)
+from tests.support import Call, assert_matches, eager, export, op_counts, snr
 
 
 class Block(nn.Module):
@@ -55,10 +30,6 @@ class Block(nn.Module):
     def forward(self, x):
         y = self.up(self.norm(x))
         return x + self.down(self.act(F.scaled_dot_product_attention(y, y, y, is_causal=True)))
-
-
-def random_samples(*shape, count=4):
-    return [(torch.randn(shape),) for _ in range(count)]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -78,7 +49,7 @@ def test_the_targets_rules_say_what_stays_whole():
     assert ops(tosa, "nn.linear")[0].inputs[1].quant.scale.shape == (64, 1)
     weight = ops(qnn, "nn.linear")[0].inputs[1]
     assert weight.quant.scale.shape == (64, 2)
-    assert np.abs(weight.array).max() == 7
+    assert (weight.array.min(), weight.array.max()) == (-8, 7)
 
 
 def test_a_relu_shares_its_layers_type():
@@ -112,7 +83,7 @@ def test_error_feedback_beats_rounding_to_nearest_on_unseen_inputs(layer):
     step = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True) / 7
     nearest.weight.data = (weight / step).round() * step
     baseline = snr(eager(layer, unseen), eager(nearest, unseen))
-    assert decibels(quantized(layer, samples, "a16w4"), layer, unseen) > baseline + 6
+    assert simulated_snr(quantized(layer, samples, "a16w4"), layer, unseen) > baseline + 6
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -184,8 +155,8 @@ def test_a_mask_input_that_calibration_leaves_at_zero():
 
     scores, hide = torch.randn(16, 8), torch.ones(16, 8).triu(1)
     scores[0, 0], samples = 8, [(scores, torch.zeros(16, 8))]
-    assert decibels(quantized(added, samples), added, (scores, hide * -1e9)) > 28
-    assert decibels(quantized(factor, samples), factor, (scores, hide)) > 28
+    assert simulated_snr(quantized(added, samples), added, (scores, hide * -1e9)) > 28
+    assert simulated_snr(quantized(factor, samples), factor, (scores, hide)) > 28
 
 
 def test_samples_as_keyword_arguments():
@@ -201,7 +172,7 @@ def test_infinity_saturates_before_a_maximum_and_is_refused_in_a_sum():
     def pooled(x, hide):
         return x.masked_fill(hide, -1e9).amax(-1)
 
-    assert decibels(quantized(pooled, [inputs]), pooled, inputs) > 35
+    assert simulated_snr(quantized(pooled, [inputs]), pooled, inputs) > 35
     with pytest.raises(fxdsl.CompileError, match=r"\.py:\d+: .*goes into nn.sum.*precision="):
         quantized(lambda x, hide: x.masked_fill(hide, -torch.inf).sum(-1), [inputs])
 
@@ -234,7 +205,7 @@ def test_both_branches_must_be_calibrated():
     x = torch.rand(16)
     module = quantized(branching, [(x,), (-x,)])
     assert ops(module, "nn.cond")[0].output.quant is not None
-    assert min(decibels(module, branching, (x,)), decibels(module, branching, (-x,))) > 30
+    assert min(simulated_snr(module, branching, (x,)), simulated_snr(module, branching, (-x,))) > 30
     with pytest.raises(fxdsl.CompileError, match="never runs this branch"):
         quantized(branching, [(x,)])
 
@@ -249,7 +220,7 @@ def test_a_loop_carries_one_type():
     samples = random_samples(16, count=1)
     module = quantized(model, samples)
     assert ops(module, "nn.while_loop")[0].outputs[1].quant is not None
-    assert decibels(module, model, samples[0]) > 30
+    assert simulated_snr(module, model, samples[0]) > 30
 
 
 def test_each_method_needs_its_own_data():
@@ -269,7 +240,7 @@ def test_precision_by_module():
     widths = [(x, weight and weight.highest) for x, weight in linears]
     assert widths == [(8, 127), (8, 127), (16, 7), (None, None)]
     assert bits(ops(module, "nn.add")[-1].output) == 16
-    assert decibels(module, model, samples[0]) > 25
+    assert simulated_snr(module, model, samples[0]) > 25
 
 
 def test_a_float_override_survives_the_whole_pipeline():
@@ -320,7 +291,7 @@ def test_the_pass_reads_an_npz_file(tmp_path):
     module = fxdsl.import_program(export(model, (stack[0],)))
     step = f"quantize{{calibration={tmp_path / 'data.npz'} target=qnn precision=0=a16w8}}"
     fxdsl.run_pipeline(module, f"canonicalize,{step}")
-    assert decibels(module, model, (stack[2],)) > 40
+    assert simulated_snr(module, model, (stack[2],)) > 40
     with pytest.raises(fxdsl.CompileError, match="quantized already"):
         fxdsl.run_pipeline(module, step)
     np.savez(tmp_path / "data.npz", x=stack.numpy(), y=stack.numpy())
