@@ -1,13 +1,14 @@
 """The course of one compile: legalize, tune, lower, prove."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.evaluation import stored_values
 from fxdsl.dialects.function import methods
 from fxdsl.driver.artifact import Artifact
@@ -18,6 +19,7 @@ from fxdsl.driver.pipeline import Customization, stages_for
 from fxdsl.driver.proving import Build, Prover
 from fxdsl.driver.request import Source
 from fxdsl.driver.tuning import Tuned, tune_lowering
+from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.extraction import is_interpretable
 from fxdsl.lowering.observers import active_observers, observing
 from fxdsl.lowering.passes import run_passes
@@ -33,36 +35,39 @@ from fxdsl.targets.base import Target
 
 _SAMPLE_SLACK, _STRICT_SAMPLE_SLACK = 6.0, 3.0
 """By how many dB one sample may miss a goal that the quantizer met over many."""
-_REQUANTIZATIONS = 1
 
 
 @dataclass
 class Compilation:
-    """Its fields are the arguments of `fxdsl.compile`."""
+    """Its fields are the arguments of `fxdsl.compile`, checked."""
 
     source: Source
     target: Target
-    custom: Customization
-    alternatives: RuleSet
-    scheme: str | None
-    calibration: Samples
-    precision: Mapping[str, str]
-    min_snr: float | None
-    metric: Callable[..., float] | None
-    check: bool | Literal["always"]
-    samples: Samples
-    choices: Mapping[str, Choices]
+    _: KW_ONLY
+    custom: Customization = field(default_factory=Customization)
+    disable: Collection[str] = ()
+    alternatives: RuleSet = field(default_factory=lambda: RuleSet("alternatives"))
+    scheme: str | None = None
+    calibration: Samples = field(default_factory=dict)
+    precision: Mapping[str, str] = field(default_factory=dict)
+    min_snr: float | None = None
+    metric: Callable[..., float] | None = None
+    check: bool | Literal["always"] = True
+    samples: Samples = field(default_factory=dict)
+    choices: Mapping[str, Choices] = field(default_factory=dict)
 
     def run(self) -> Artifact:
-        if self.check:
-            self._check_integers()
-        margin = 0.0
-        for _ in range(_REQUANTIZATIONS if self.scheme and "precision" not in self.choices else 0):
+        with paused_garbage_collection(), disabling(self.disable):
+            if self.check:
+                self._check_integers()
             try:
-                return self._attempt(margin)
-            except Imprecise as error:  # the vendor's integer ops round more often than the IR's
-                margin += min(error.shortfall, _SAMPLE_SLACK) + _STRICT_SAMPLE_SLACK
-        return self._attempt(margin)
+                return self._attempt(margin=0)
+            except Imprecise as error:
+                if self.scheme is None or "precision" in self.choices:
+                    raise
+                shortfall = min(error.shortfall, _SAMPLE_SLACK)
+            # The vendor's integer ops round more often than the IR's, so the quantizer aims higher.
+            return self._attempt(margin=shortfall + _STRICT_SAMPLE_SLACK)
 
     @cached_property
     def originals(self) -> dict[str, Original]:
@@ -131,7 +136,7 @@ class Compilation:
         return replace(standard, min_snr=goal - slack, is_quantized=True)
 
     def _build(self, module: ModuleOp, backend: Backend, standard: Standard, tuned: Tuned) -> Build:
-        is_extended = self.custom != Customization([]) or bool(backend.extensions())
+        is_extended = any(vars(self.custom).values()) or bool(backend.extensions())
         reason = self._why_not_run(standard, is_extended)
         if not self.check or not self.originals:
             lowered = backend.lower(module, tuned.choices)

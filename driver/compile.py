@@ -24,7 +24,6 @@ from fxdsl.driver.request import (
     programs_of,
 )
 from fxdsl.driver.samples import calibration_samples, flat_samples
-from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.base import Target
 
@@ -91,32 +90,32 @@ def compile(
     if fallback and programs:
         from fxdsl.driver.executorch.fallback import compile_with_fallback
 
-        accuracy = {"quantize": quantize, "min_snr": min_snr, "metric": metric, "check": check}
+        accuracy = {"quantize": quantize, "min_snr": min_snr, "metric": metric}
+        proof = {"check": check, "samples": samples}
         pipeline = {"rules": rules, "passes": passes, "before": before, "after": after}
         search = {"disable": disable, "alternatives": alternatives, "choices": choices}
-        accuracy["samples"] = samples
-        whole = partial(compile, target=device, **accuracy, **pipeline, **search)
+        whole = partial(compile, target=device, **accuracy, **proof, **pipeline, **search)
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
     placed = as_mapping("before", before), as_mapping("after", after)
-    can_fall_back = bool(device.backend and programs)
-    with paused_garbage_collection(), disabling(disable), advising_fallback(can_fall_back):
+    with paused_garbage_collection(), advising_fallback(device.backend and programs):
         if programs:
             source = Source.of_programs(programs, sizes, device)
         else:
-            source = Source.of_module(
-                raised_if_needed(model, device, bool(quantize)), example_inputs
-            )
+            module = raised_if_needed(model, device, will_quantize=bool(quantize))
+            source = Source.of_module(module, example_inputs)
+        conventions = source.conventions
         return Compilation(
             source,
             device,
-            Customization(rules, passes or (), *placed),
-            RuleSet.of("alternatives", *alternatives),
-            quantize,
-            {} if quantize is None else calibration_samples(calibration, source.conventions),
-            as_mapping("precision", precision),
-            checked_snr(min_snr),
-            metric,
-            check,
-            {} if samples is None else flat_samples(samples, source.conventions),
-            read_choices(choices),
+            custom=Customization(rules, passes or (), *placed),
+            disable=disable,
+            alternatives=RuleSet.of("alternatives", *alternatives),
+            scheme=quantize,
+            calibration={} if quantize is None else calibration_samples(calibration, conventions),
+            precision=as_mapping("precision", precision),
+            min_snr=checked_snr(min_snr),
+            metric=metric,
+            check=check,
+            samples={} if samples is None else flat_samples(samples, conventions),
+            choices=read_choices(choices),
         ).run()
