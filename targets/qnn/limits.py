@@ -16,7 +16,7 @@ def _kinds(names: str) -> set[OpKind]:
 _MOVES = _kinds("Concat StridedSlice Transpose Tile")
 _ON_BOOL = _MOVES | _kinds("Not And Or Xor ScatterNd")
 _ON_INT32 = _MOVES | _kinds("Add Subtract Multiply Divide Abs")
-_ON_INT32 |= _kinds("Maximum Minimum Equal Greater GreaterEqual Select")
+_ON_INT32 |= _kinds("TopK Maximum Minimum Equal Greater GreaterEqual Select")
 _ON_INT32 |= _kinds("ReduceSum ReduceMax ReduceMin Gather GatherElements ScatterNd ScatterElements")
 
 

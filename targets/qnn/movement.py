@@ -8,6 +8,10 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape
+from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.types import tensor
+from fxdsl.lowering.decompose.indexing import _flat_indices as flat_indices
+from fxdsl.lowering.decompose.pieces import MAX_PAIRS, around, positions, reshaped
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.elementwise import direct
@@ -16,6 +20,9 @@ from fxdsl.targets.qnn.limits import require_native, require_sizes
 
 MOVEMENT = RuleSet("lower-movement-to-qnn")
 
+_FEW_PAIRS = 1 << 16
+"""Up to so many pairs of a place and an update, comparing them all is quick, and sums best."""
+_ADD = 1  # a reduction of ScatterNd
 _HELD = {nn.constant: qnn.constant, nn.read_state: qnn.read_state, nn.write_state: qnn.write_state}
 
 
@@ -108,3 +115,35 @@ def lower_scatter_elements(
     require_native(qnn.ScatterElements, op)
     operands = saturated(x), nn.cast(indices, dtype=I32), saturated(updates)
     return qnn.ScatterElements(*operands, axis=axis, out=op.output.type)
+
+
+@MOVEMENT.rule(nn.scatter_elements)
+def lower_scatter_add(
+    x: Value, indices: Value, updates: Value, axis: int, reduce: str, op: TensorOp
+) -> Value | None:
+    """A large `nn.scatter_elements` that adds becomes a ScatterNd that adds to the flat tensor."""
+    if reduce != "add" or indices.size * x.shape[axis] <= _FEW_PAIRS:
+        return None
+    require_native(qnn.ScatterNd, op)
+    columns = (reshaped(v, v.size, 1) for v in (x, flat_indices(x, indices, axis), updates))
+    return reshaped(qnn.ScatterNd(*columns, reduction=_ADD, out=tensor((x.size, 1), x.dtype)), *x.shape)
+
+
+@MOVEMENT.rule(nn.scatter_elements)
+def combine_updates_first(
+    x: Value, indices: Value, updates: Value, axis: int, reduce: str, op: TensorOp
+) -> Value | None:
+    """A scatter that combines few updates into a large x becomes a gather, and two small scatters.
+
+    The updates with one index all go to the first of them, so the work does not grow with x.
+    """
+    size, count = x.shape[axis], indices.shape[axis]
+    if reduce == "none" or size <= count or indices.size * size <= _FEW_PAIRS:
+        return None
+    require(indices.size * count <= MAX_PAIRS, f"it compares more than {MAX_PAIRS} pairs")
+    indices = nn.cast(indices, dtype=I32)
+    same = nn.equal(around(indices, axis, count, 1), around(indices, axis, 1, count))
+    firsts = nn.amin(nn.select(same, positions(count, 2, 4), count), axes=[2])
+    firsts = reshaped(firsts, *indices.shape)
+    totals = rebuild(op, nn.gather_elements(x, indices, axis=axis), firsts, updates)
+    return rebuild(op, x, indices, nn.gather_elements(totals, firsts, axis=axis), reduce="none")

@@ -13,6 +13,7 @@ from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
 from fxdsl.targets.qnn.soc_limits import INTEGERS_ONLY, NARROW_FACTORS
 from fxdsl.targets.qnn.socs import Soc
+from fxdsl.targets.qnn.sorting import SORTING
 from fxdsl.targets.qnn.windows import WINDOWS
 
 NAME = "lower-to-qnn"
@@ -34,7 +35,7 @@ class QnnRules(NamedTuple):
 @cache
 def rules_for(soc: Soc) -> QnnRules:
     errata = catalog.ALL
-    plain = RuleSet.of(NAME, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT)
+    plain = RuleSet.of(NAME, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT, SORTING)
     own = [NARROW_FACTORS] * (not soc.has_16_bit_factors) + [INTEGERS_ONLY] * (not soc.has_float16)
     first, rewrites = (
         [rule for rule in rules.rules if soc.has_float16 or rule.name not in _IN_FLOAT]

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import FLOATS, I32, I64
-from fxdsl.lowering.decompose.pieces import like
+from fxdsl.lowering.decompose.pieces import like, positions, reshaped
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, integers
@@ -15,6 +17,7 @@ from fxdsl.targets.qnn.movement import as_table
 ERRATA = Errata()
 
 _NARROW_ROW = 64  # bytes
+_LONGEST_ROW = 1 << 13  # the fault begins between 32,768 and 50,000 elements
 _FEW_INDICES = 1024  # the fault begins between 3,072 and 12,288
 
 
@@ -76,3 +79,28 @@ def gather_inner_axis_as_rows(x: Value, indices: Value, axis: int, op: TensorOp)
         return None
     require_native(qnn.Gather, op)
     return nn.reshape(nn.gather(*as_table(x, indices, axis), axis=0), shape=op.output.shape)
+
+
+@ERRATA.rewrite(
+    nn.scatter,
+    quantized=True,
+    on=Reproducer(
+        lambda x, n, row: nn.scatter(x, n, row, axis=0), (2, 65536), np.ones(1, I32), (1, 65536)
+    ),
+)
+def scatter_long_rows_in_parts(
+    x: Value, indices: Value, updates: Value, axis: int, op: TensorOp
+) -> Value | None:
+    """A ScatterNd is wrong for rows of more than 32,768 elements, and crashes on longer ones.
+
+    Each row of more than 8,192 elements becomes several, with an index each.
+    """
+    length = math.prod(x.shape[axis + 1 :])
+    if length <= _LONGEST_ROW or not updates.size:
+        return None
+    require_native(qnn.ScatterNd, op)
+    width = next(n for n in range(_LONGEST_ROW, 0, -1) if length % n == 0)
+    table, rows = as_table(x, indices, axis)
+    parts = reshaped(rows, rows.size, 1) * (length // width) + positions(length // width)
+    table, updates = (reshaped(v, v.size // width, width) for v in (table, updates))
+    return reshaped(like(op, table, reshaped(parts, parts.size), updates, axis=0), *x.shape)

@@ -1,6 +1,7 @@
 """Errata of pools."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -60,9 +61,9 @@ def average_with_zeros(x: Value, before: Shape, after: Shape, op: TensorOp) -> V
         return None
     require_native(qnn.PoolAvg2d, op)
 
-    def with_zeros(image: Value) -> Value:
+    def with_zeros(image: Value, **result: Any) -> Value:
         framed = nn.pad(image, before=(0, *before, 0), after=(0, *after, 0))
-        return rebuild(op, framed, before=(0, 0), after=(0, 0), quant=image.quant)
+        return rebuild(op, framed, before=(0, 0), after=(0, 0), **result)
 
     shares = with_zeros(nn.const(np.ones((1, *x.shape[1:3], 1), x.dtype)))
-    return nn.mul(with_zeros(x), 1 / shares, out=op.output.type)
+    return nn.mul(with_zeros(x, quant=op.output.quant), 1 / shares, out=op.output.type)
