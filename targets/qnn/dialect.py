@@ -129,7 +129,7 @@ def _tiled(_: Shape, x: Value, *, multiples: Shape) -> Shape:
     return tuple(size * count for size, (count,) in zip(x.shape, _rows(multiples, 1, x.rank)))
 
 
-def _scattered(_: Shape, x: Value, indices: Value, updates: Value, **_more: Any) -> Shape:
+def _scattered(_: Shape, x: Value, indices: Value, updates: Value, **__: Any) -> Shape:
     fits = indices.rank and updates.shape == indices.shape[:-1] + x.shape[indices.shape[-1] :]
     check(fits, "each row of indices needs one slice")
     return x.shape
@@ -206,5 +206,5 @@ StridedSlice = _op("StridedSlice", "x", _sliced, ranges=Shape)
 Tile = _op("Tile", "x", _tiled, multiples=Shape)
 Gather = _op("Gather", "x indices", _like(nn.gather), axis=int)
 GatherElements = _op("GatherElements", "x indices", _like(nn.gather_elements), axis=int)
-ScatterNd = _op("ScatterNd", "x indices updates", _scattered, reduction=int | None)
+ScatterNd = _op("ScatterNd", "x indices updates", _scattered, reduction=0)
 ScatterElements = _op("ScatterElements", "x indices updates", _along, axis=int)

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape
-from fxdsl.dialects.builder import rebuild
-from fxdsl.dialects.types import tensor
+from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape, tensor
 from fxdsl.lowering.decompose.indexing import _flat_indices as flat_indices
 from fxdsl.lowering.decompose.pieces import MAX_PAIRS, around, positions, reshaped
 from fxdsl.lowering.rules import RuleSet, require
@@ -121,12 +120,14 @@ def lower_scatter_elements(
 def lower_scatter_add(
     x: Value, indices: Value, updates: Value, axis: int, reduce: str, op: TensorOp
 ) -> Value | None:
-    """A large `nn.scatter_elements` that adds becomes a ScatterNd that adds to the flat tensor."""
-    if reduce != "add" or indices.size * x.shape[axis] <= _FEW_PAIRS:
+    """A large `nn.scatter_elements` that adds floats becomes a ScatterNd on the flat tensor."""
+    if reduce != "add" or not x.is_float or indices.size * x.shape[axis] <= _FEW_PAIRS:
         return None
     require_native(qnn.ScatterNd, op)
     columns = (reshaped(v, v.size, 1) for v in (x, flat_indices(x, indices, axis), updates))
-    return reshaped(qnn.ScatterNd(*columns, reduction=_ADD, out=tensor((x.size, 1), x.dtype)), *x.shape)
+    return reshaped(
+        qnn.ScatterNd(*columns, reduction=_ADD, out=tensor((x.size, 1), x.dtype)), *x.shape
+    )
 
 
 @MOVEMENT.rule(nn.scatter_elements)

@@ -11,6 +11,7 @@ from fxdsl.targets.qnn.errata import catalog
 from fxdsl.targets.qnn.float16 import FLOAT16
 from fxdsl.targets.qnn.layers import LAYERS, stay_on_rows
 from fxdsl.targets.qnn.movement import MOVEMENT
+from fxdsl.targets.qnn.repairs import REPAIRS
 from fxdsl.targets.qnn.soc_limits import INTEGERS_ONLY, NARROW_FACTORS
 from fxdsl.targets.qnn.socs import Soc
 from fxdsl.targets.qnn.sorting import SORTING
@@ -44,4 +45,4 @@ def rules_for(soc: Soc) -> QnnRules:
     legal = RuleSet.of(NAME, *rewrites, errata.guard(plain))
     preparations = RuleSet.of("prepare-for-qnn", FLOAT16, *own, *first, ENCODINGS)
     lowering = RuleSet.of(NAME, preparations, stay_on_rows, legal)
-    return QnnRules(legal, preparations, lowering, RuleSet("repair-for-qnn"))
+    return QnnRules(legal, preparations, lowering, REPAIRS)

@@ -1,20 +1,30 @@
-"""Checking random programs: eager PyTorch against the importer, the text, each pass and targets."""
+"""Checking random programs: eager PyTorch against the importer, the text, each pass and targets.
+
+Small graphs run in batches, with no proof. One that the judge doubts there, and each graph of real
+size, is compiled as a user would compile it. What that repairs, or refuses for a cause that it
+names, is no fault.
+"""
 
 import io
+import traceback
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+import fxdsl
 from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.function import all_ops, function_named, verify
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.text.storage import read_sources, write_stream
+from fxdsl.dialects.types import F32
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.calling_convention import Convention
 from fxdsl.driver.pipeline import passes_for
+from fxdsl.driver.proving import SELF_REPAIR
 from fxdsl.driver.registry import find_target
 from fxdsl.driver.samples import calibration_samples
 from fxdsl.frontend.importer import import_program
@@ -22,18 +32,21 @@ from fxdsl.lowering.extraction import extract
 from fxdsl.lowering.matching import computes_on_integers
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.passes import run_passes
+from fxdsl.proof.errors import Imprecise, VendorError
+from fxdsl.proof.judge import judge
 from fxdsl.proof.rounding import Reference, results_of
+from fxdsl.proof.standards import Standard
 from fxdsl.proof.verifier import NumericVerifier
 from fxdsl.quantization.calibration import Quantizer
 from fxdsl.quantization.passes import FUSE_QUANTIZATION
 from fxdsl.targets.base import Target
-from fxdsl.workbench.failures import Check, Failure, failure_of
+from fxdsl.workbench.failures import Check, Failure, failure_of, target_fails
 from fxdsl.workbench.reduce import reduce
-from tests.fuzz.graphs import generate
+from tests.fuzz.graphs import generate, generate_at_real_size
 
 BATCH, MOST_REWRITES = 24, 300
-INTEGER_DECIBELS = 25
-"""Integer norms and tables may miss by several steps, so only a result below this is wrong."""
+_REFUSING = ("fxdsl.quantization", "fxdsl.proof.integer_ranges")
+"""Where a plain `CompileError` is about the model's numbers, and not about a fault of ours."""
 
 
 class Wrong(Exception):
@@ -50,14 +63,24 @@ class Subject:
     inputs: list[np.ndarray]
     expected: list[np.ndarray] | None = None
     seed: int = 0
-    references: dict = field(default_factory=dict)
 
-    def require(self, stage, actual, precision=np.dtype("float32")):  # noqa: B008
-        if precision not in self.references:
-            self.references[precision] = Reference(self.module, self.inputs, precision=precision)
-        mismatch = self.references[precision].mismatch(actual, self.expected)
-        if mismatch and not (self.is_calibrated and mismatch.decibels > INTEGER_DECIBELS):
-            raise Wrong(stage, f"output {mismatch.result}: {mismatch}")
+    @cached_property
+    def reference(self):
+        return Reference(self.module, self.inputs)
+
+    def verdict(self, actual, min_snr):
+        return judge([(self.expected or self.reference.results, actual)], min_snr)
+
+    def require(self, stage, actual):
+        """A stage is wrong if it fails the judge, and rounding does not explain that."""
+        if mismatch := self.reference.mismatch(actual, self.expected):
+            shaped = [a.reshape(b.shape) for a, b in zip(actual, self.reference.results)]
+            if not self.verdict(shaped, Standard.of(self.module, F32).min_snr).passes:
+                raise Wrong(stage, f"output {mismatch.result}: {mismatch}")
+
+    def is_plainly_right(self, actual, target):
+        standard = Standard.of(self.module, target.precision)
+        return self.verdict(actual, standard.trusted_snr()).passes
 
     @property
     def is_calibrated(self):
@@ -104,17 +127,17 @@ def imported(graph):
     return subject
 
 
+def can_calibrate(subject):
+    is_quantized = any(value.quant for op in all_ops(subject.module) for value in op.outputs)
+    return not is_quantized and any(array.any() for array in subject.inputs)
+
+
 def calibrated(subject, target, scheme):
-    """The subject as `quantize=` leaves it, or None if it holds infinities or is quantized."""
+    """The subject as `quantize=` leaves it."""
     module, conventions = subject.module.clone(), {"forward": Convention.of(subject.function, None)}
     steps = Quantizer(scheme, calibration_samples([subject.inputs], conventions), target).passes()
     passes = passes_for(target, steps)
-    try:
-        run_passes(module, passes[: passes.index(steps[-1]) + 1])
-    except CompileError as error:
-        if any(reason in error.message for reason in ("integers cannot hold", "already")):
-            return None
-        raise
+    run_passes(module, passes[: [step.name for step in passes].index(steps[-1].name) + 1])
     Interpreter(module).run(subject.inputs)  # computes the small weights, which then print inline
     return Subject(module, subject.inputs, seed=subject.seed)
 
@@ -172,9 +195,16 @@ def _can_merge(function):
     return function.inputs and all(value.size and value.users for value in ports) and is_plain
 
 
-def check_alone(subject, target):
-    (results,) = run_together(target, [(subject, lowered(subject, target))])
-    subject.require(target.name, results, target.precision)
+def reasons_of(error):
+    """The causes for which `error` refuses an op of the model. It has none if it is a fault."""
+    if isinstance(error, Unsupported):
+        return {f"{refusal.op.partition('(')[0]}: {refusal.reason}" for refusal in error.refusals}
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    origin = frame.f_globals["__name__"]
+    is_refusal = isinstance(error, Imprecise) or (
+        type(error) is CompileError and origin.startswith(_REFUSING)
+    )
+    return {f"{origin}.{frame.f_code.co_name}"} if is_refusal and error.location else set()
 
 
 @dataclass
@@ -182,24 +212,18 @@ class Fault:
     seed: int
     target: Target
     failure: Failure
-    subject: Subject | None
+    subject: Subject | None = None
+    check: Check | None = None
+    """What fails on the subject."""
 
     def __str__(self):
         return f"seed {self.seed} on {self.target.name}: {self.failure.text}"
 
     def reduced(self):
         """The fewest ops that fail alike, or None if only PyTorch or a whole batch shows it."""
-
-        def run(module, inputs):
-            try:
-                check_alone(Subject(module, list(inputs)), self.target)
-            except Exception as error:
-                return _failure(error)
-
-        if self.subject is None or not run(self.subject.module, self.subject.inputs):
+        if self.subject is None or not self.check(self.subject.module, self.subject.inputs):
             return None
-        check = Check(run, f"fxdsl compare %s --target {self.target.name} --inputs %s.npz")
-        return reduce(self.subject.module, check, self.subject.inputs)
+        return reduce(self.subject.module, self.check, self.subject.inputs)
 
 
 def _failure(error):
@@ -207,56 +231,103 @@ def _failure(error):
 
 
 class Fuzzer:
-    """`counts` says how many graphs reached each stage, and `refusals` why others did not."""
+    """`counts` says what became of the graphs, and `refusals` and `repairs` why."""
 
-    def __init__(self, target, scheme=None):
-        self.target, self.scheme = find_target(target), scheme
-        self.counts, self.refusals = Counter(), Counter()
+    def __init__(self, target, scheme=None, real_sizes=False):
+        self.target, self.scheme, self.real_sizes = find_target(target), scheme, real_sizes
+        self.draw = generate_at_real_size if real_sizes else generate
+        self.counts, self.refusals, self.repairs = Counter(), Counter(), []
 
     def faults(self, seeds):
         batch = []
         for seed in seeds:
-            graph, subject = generate(seed), None
-            self.counts["generated"] += 1
-            try:
-                subject = imported(graph)
-                self.counts["imported"] += 1
-                if self.scheme and not (subject := calibrated(subject, self.target, self.scheme)):
-                    continue
-                module = lowered(subject, self.target)
-                self.counts["lowered"] += 1
-            except Unsupported as error:
-                self.counts["refused"] += 1
-                self.refusals.update(
-                    {f"{r.op.partition('(')[0]}: {r.reason}" for r in error.refusals}
-                )
-            except Exception as error:
-                yield Fault(seed, self.target, _failure(error), subject)
-            else:
-                if _can_merge(function_named(module)):
-                    batch.append((subject, module))
-                else:
-                    yield from self._run([(subject, module)])
+            yield from self._start(seed, batch)
             if len(batch) == BATCH:
                 yield from self._run(batch)
                 batch = []
         if batch:
             yield from self._run(batch)
 
+    def _start(self, seed, batch):
+        """Tries a graph at once, or adds it to `batch`, lowered."""
+        graph = self.draw(seed)
+        self.counts["generated"] += 1
+        original = subject = None
+        try:
+            original = subject = imported(graph)
+            if self.scheme and not can_calibrate(original):
+                self.counts["without calibration"] += 1
+                return
+            if not self.real_sizes:
+                subject = (
+                    calibrated(original, self.target, self.scheme) if self.scheme else original
+                )
+                module = lowered(subject, self.target)
+        except Exception as error:
+            if not self._is_refusal(error):
+                check = Check(
+                    self._lowering_failure, f"fxdsl compile %s --target {self.target.name}"
+                )
+                yield Fault(seed, self.target, _failure(error), subject, check)
+            return
+        if self.real_sizes:
+            yield from self._compile(original)
+        elif _can_merge(function_named(module)):
+            batch.append((subject, module, original))
+        else:
+            yield from self._run([(subject, module, original)])
+
+    def _lowering_failure(self, module, inputs):
+        try:
+            lowered(Subject(module, list(inputs)), self.target)
+        except Exception as error:
+            return _failure(error)
+
+    def _is_refusal(self, error):
+        self.refusals.update(reasons := reasons_of(error))
+        self.counts.update(["refused"] * bool(reasons))
+        return bool(reasons)
+
     def _run(self, batch):
         try:
-            results = run_together(self.target, batch)
+            results = run_together(self.target, [entry[:2] for entry in batch])
         except Exception as error:
-            halves = (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if batch[1:] else ()
-            faults = [fault for half in halves for fault in self._run(half)]
-            yield from faults or [self._fault(batch[0][0], error)]
+            if not isinstance(error, CompileError) and not batch[1:]:
+                yield Fault(batch[0][0].seed, self.target, _failure(error))
+            elif batch[1:]:
+                yield from self._run(batch[: len(batch) // 2])
+                yield from self._run(batch[len(batch) // 2 :])
+            else:
+                yield from self._compile(batch[0][2])
             return
-        for (subject, _), actual in zip(batch, results):
-            self.counts["run"] += 1
-            try:
-                subject.require(self.target.name, actual, self.target.precision)
-            except Wrong as error:
-                yield self._fault(subject, error)
+        for (subject, _, original), actual in zip(batch, results):
+            if subject.is_plainly_right(actual, self.target):
+                self.counts["right"] += 1
+            else:
+                yield from self._compile(original)
 
-    def _fault(self, subject, error):
-        return Fault(subject.seed, self.target, _failure(error), subject)
+    def _compile(self, subject):
+        """With the proof, and only if that finds a fault of the vendor's, with self-repair too."""
+        options = {"quantize": self.scheme, "calibration": [subject.inputs]} if self.scheme else {}
+        arguments = {
+            "target": self.target,
+            "samples": [subject.inputs],
+            "check": "always",
+            **options,
+        }
+        vendor_error = None
+        try:
+            try:
+                fxdsl.compile(subject.module, disable=[SELF_REPAIR], **arguments)
+                self.counts["right"] += 1
+                return
+            except (VendorError, Unsupported) as error:
+                vendor_error = error if isinstance(error, VendorError) else None
+            repairs = fxdsl.compile(subject.module, **arguments).report()["proof"]["repairs"]
+            self.counts["repaired"] += 1
+            self.repairs += [(subject.seed, repair) for repair in repairs]
+        except Exception as error:
+            if vendor_error or not self._is_refusal(error):
+                failure = Failure(self.target.name, str(error)) if vendor_error else _failure(error)
+                whole = None if self.scheme else subject  # a part has no calibration data
+                yield Fault(subject.seed, self.target, failure, whole, target_fails(self.target))

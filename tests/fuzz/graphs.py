@@ -2,7 +2,7 @@
 
 import random
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch.ao.quantization.fx._decomposed  # defines the quantized_decomposed 
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fxdsl.frontend.tensors import to_numpy
+from tests.fuzz.layers import LAYERS
 from tests.fuzz.snippets import SNIPPETS
 from tests.fuzz.tracing import Tracer
 
@@ -20,7 +21,7 @@ WIDE_SIZES = (32, 33, 45, 64, 96)
 RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 4, 5, 5, 6)
 DTYPES = (torch.float32,) * 12 + (torch.float16,) * 2 + (torch.bfloat16, torch.int32, torch.int64)
 DTYPES += (torch.bool, torch.uint8, torch.int8)
-LARGEST_SIZE, LARGEST_VALUE = 6000, 3000
+LARGEST_SIZE, LARGEST_VALUE, LARGEST_REAL_SIZE = 6000, 3000, 1 << 20
 STYLES = (
     *[lambda normal: normal] * 4,
     lambda normal: np.round(normal * 3) / 2,  # ties and zeros
@@ -105,10 +106,10 @@ class Draw(random.Random):
         """Quantized and dequantized, with a range that about fits."""
         limits = (-127, 127) if symmetric else self.pick((-128, 127), (-128, 127), (0, 255))
         with _disable_current_modes():
-            reach = max(x.abs().max().item(), 0.01) * self.pick(1, 1, 0.7, 1.5)
+            magnitude = max(x.abs().max().item(), 0.01) * self.pick(1, 1, 0.7, 1.5)
         zero = 0 if symmetric else limits[0] + self.pick(128, 128, 100, 0)
         grid = (
-            float(np.float32(reach / 127)),
+            float(np.float32(magnitude / 127)),
             zero,
             *limits,
             torch.int8 if limits[0] else torch.uint8,
@@ -151,20 +152,43 @@ def generate(seed):
         # A value with a second user is the commonest near miss.
         if draw.chance(0.25) and _is_tame(extra := draw.choice(draw.tracer.computed)):
             outputs += [extra] if _reaches(draw.tracer, extra, outputs) else []
-        program, inputs = draw.tracer.program(outputs)
-        return Graph(seed, program, [*map(to_numpy, inputs)], [*map(to_numpy, outputs)])
+        return _graph(seed, draw, outputs)
+
+
+def generate_at_real_size(seed):
+    """One ordinary layer, perhaps with an activation."""
+    draw = Draw(seed)
+    with torch.inference_mode():
+        while True:
+            with _attempting(draw, layer := draw.choice(LAYERS), 0):
+                result = layer(draw)
+                result = result[0] if isinstance(result, tuple) else result
+                if 0 < result.numel() <= LARGEST_REAL_SIZE:
+                    outputs = [result.relu() if draw.chance(0.25) else result]
+                    break
+        return _graph(seed, draw, outputs)
+
+
+def _graph(seed, draw, outputs):
+    program, inputs = draw.tracer.program(outputs)
+    return Graph(seed, program, [*map(to_numpy, inputs)], [*map(to_numpy, outputs)])
+
+
+@contextmanager
+def _attempting(draw, snippet, line):
+    """Traces a snippet. PyTorch itself says, by an error, which ones do not fit their operands."""
+    draw.tracer.meta = {"stack_trace": f'File "{snippet.__name__}", line {line + 1}'}
+    misfits = RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, AssertionError
+    with suppress(*misfits), warnings.catch_warnings(action="ignore"), draw.tracer:
+        yield
 
 
 def _apply_snippet(draw, x, line):
     snippet, draw.may_miss = draw.choice(SNIPPETS), draw.chance(0.3)
-    draw.tracer.meta = {"stack_trace": f'File "{snippet.__name__}", line {line + 1}'}
-    # PyTorch itself says which snippets do not fit x.
-    with suppress(
-        RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, AssertionError
-    ):
-        with warnings.catch_warnings(action="ignore"), draw.tracer:
-            result = snippet(draw, x)
-        return result if _is_tame(result) else None
+    result = None
+    with _attempting(draw, snippet, line):
+        result = snippet(draw, x)
+    return result if isinstance(result, torch.Tensor) and _is_tame(result) else None
 
 
 def _is_tame(tensor):

@@ -11,7 +11,8 @@ from fxdsl.driver import pipeline
 from fxdsl.driver.arrays import read_arrays
 from fxdsl.driver.registry import find_target
 from fxdsl.lowering.rules import RuleSet
-from tests.fuzz.fuzzer import Fuzzer, Subject, check_alone
+from fxdsl.workbench.failures import target_fails
+from tests.fuzz.fuzzer import Fuzzer
 from tests.fuzz.graphs import generate
 from tests.workbench import planted
 
@@ -22,21 +23,31 @@ CASES = sorted(Path(__file__).with_name("samples").glob("*.mlir"))
 def test_seeded_run(target, seeds):
     fuzzer = Fuzzer(target)
     assert [str(fault) for fault in fuzzer.faults(seeds)] == []
-    assert fuzzer.counts["run"] >= 0.85 * len(seeds)
+    assert fuzzer.counts["right"] >= 0.85 * len(seeds)
 
 
 @pytest.mark.parametrize(("target", "scheme"), [("ethos-u85-256", "int8"), ("qnn", "a16w8")])
 def test_seeded_run_with_calibration(target, scheme):
     fuzzer = Fuzzer(target, scheme)
     assert [str(fault) for fault in fuzzer.faults(range(300, 348))] == []
-    assert fuzzer.counts["run"] >= 36
+    assert fuzzer.counts["right"] >= 36
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "scheme"), [("qnn", None), ("qnn", "int8"), ("ethos-u55-128", "int8")]
+)
+def test_seeded_run_at_real_sizes(target, scheme):
+    fuzzer = Fuzzer(target, scheme, real_sizes=True)
+    assert [str(fault) for fault in fuzzer.faults(range(12))] == []
+    assert fuzzer.counts["right"] >= 8
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
 def test_reduced_case(path):
     """Each once failed on the target that its name starts with."""
     inputs = list(read_arrays([f"{path}.npz"]).values())
-    check_alone(Subject(load_module(path), inputs), find_target(path.stem.partition("-")[0]))
+    assert target_fails(path.stem.partition("-")[0])(load_module(path), inputs) is None
 
 
 def test_a_seed_gives_one_graph():
@@ -60,8 +71,8 @@ def test_finds_a_wrong_rewrite(monkeypatch, wrong):
     assert fault.reduced().op_count <= 6
 
 
-def test_finds_a_wrong_meaning(monkeypatch):
-    monkeypatch.setattr(nn.maximum, "meaning", np.minimum)
+def test_finds_a_wrong_reference_implementation(monkeypatch):
+    monkeypatch.setattr(nn.maximum, "reference", np.minimum)
     assert "import" in (fault.failure.cause for fault in Fuzzer("tosa").faults(range(400)))
 
 

@@ -97,6 +97,14 @@ def double_only_filter(x: Value, weight: Value, op: TensorOp) -> Value | None:
     return part(like(op, x, *doubled), 3, 0, 1)
 
 
+def deepened(op: TensorOp) -> Value:
+    """A convolution on copies of its image, so many that it is not shallow, with zero weights."""
+    x, weight, *bias = op.inputs
+    channels = x.shape[3]
+    x = nn.concat(*[x] * max(_SHALLOW // channels + 1, 2), axis=3)
+    return like(op, x, padded(weight, 3, 0, x.shape[3] - channels), *bias)
+
+
 @ERRATA.rewrite(
     nn.conv,
     quantized=True,
@@ -113,8 +121,7 @@ def deepen_shallow_image(x: Value, weight: Value, groups: int, op: TensorOp) -> 
     is_long = max(kernel) > _LONGEST_SHALLOW_KERNEL and min(op.attrs["strides"]) <= 2
     if not (kernel == (9, 9) if x.quant else is_long):
         return None
-    x = nn.concat(*[x] * (_SHALLOW // channels + 1), axis=3)
-    return like(op, x, padded(weight, 3, 0, x.shape[3] - channels), *op.inputs[2:])
+    return deepened(op)
 
 
 @ERRATA.rewrite(
@@ -180,7 +187,7 @@ def varying_weight_as_matmul(weight: Value, dilations: Shape, op: TensorOp) -> b
     return not weight.constant and not (is_depthwise(op) and max(dilations) == 1)
 
 
-def _with_strides(op: TensorOp, strides: Shape) -> Value:
+def with_strides(op: TensorOp, strides: Shape) -> Value:
     """`op` with strides that divide its own, and slices that keep its windows."""
     result = like(op, *op.inputs, strides=strides)
     for axis, (old, new) in enumerate(zip(op.attrs["strides"], strides), 1):
@@ -200,7 +207,7 @@ def shorten_depthwise_stride(strides: Shape, dilations: Shape, op: TensorOp) -> 
     if not is_depthwise(op) or len(strides) != 2 or max(strides) <= longest:
         return None
     shorter = (max(n for n in range(1, longest + 1) if stride % n == 0) for stride in strides)
-    return _with_strides(op, tuple(shorter))
+    return with_strides(op, tuple(shorter))
 
 
 @ERRATA.rewrite(
@@ -219,7 +226,7 @@ def slice_unequal_strides(x: Value, strides: Shape, op: TensorOp) -> Value | Non
     """
     if not (is_wide(x) and is_depthwise(op) and len(strides) == 2 and strides.count(3) == 1):
         return None
-    return _with_strides(op, tuple(1 if stride == 3 else stride for stride in strides))
+    return with_strides(op, tuple(1 if stride == 3 else stride for stride in strides))
 
 
 @ERRATA.rewrite(
@@ -237,7 +244,7 @@ def slice_shallow_depthwise(x: Value, strides: Shape, op: TensorOp) -> Value | N
     is_shallow = is_depthwise(op) and x.shape[-1] <= _SHALLOW and x.quant and not is_wide(x)
     if not (is_shallow and strides == (2, 2) and max(kernel_of(op)) >= _LONGEST_SHALLOW_KERNEL):
         return None
-    return _with_strides(op, (1, 1))
+    return with_strides(op, (1, 1))
 
 
 @ERRATA.rewrite(

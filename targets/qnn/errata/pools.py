@@ -9,12 +9,16 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Shape
+from fxdsl.lowering.decompose.pieces import like
+from fxdsl.lowering.decompose.windows import without_axis
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import Reproducer, window
 from fxdsl.targets.qnn.limits import require_native
 
 ERRATA = Errata()
+
+_LONG_STRIDE = 4
 
 
 @ERRATA.veto(
@@ -45,6 +49,27 @@ def pad_even_max_pool(x: Value, kernel: Shape, before: Shape) -> bool:
     The padding becomes an op of its own.
     """
     return not x.quant and kernel[-1] % 2 == 0 and before[-1] > 0
+
+
+def by_axes(op: TensorOp) -> Value:
+    """A 2-D pool as one along the height and one along the width."""
+    (x,) = op.inputs
+    return like(op, rebuild(op, x, quant=x.quant, **without_axis(op, 2)), **without_axis(op, 1))
+
+
+@ERRATA.rewrite(
+    *(nn.avg_pool, nn.max_pool),
+    quantized=True,
+    on=Reproducer(
+        lambda x: nn.avg_pool(x, **window(x, kernel=4, strides=4)), (1, 16, 16, 8), quantize="int8"
+    ),
+)
+def pool_axes_in_turn(x: Value, strides: Shape, op: TensorOp) -> Value | None:
+    """A quantized pool is wrong, or crashes, for most even strides of 4 or more along both axes.
+
+    It becomes a pool along the height and one along the width.
+    """
+    return by_axes(op) if x.quant and x.rank == 4 and min(strides) >= _LONG_STRIDE else None
 
 
 @ERRATA.rewrite(

@@ -19,12 +19,12 @@ def is_slow(erratum):
     return sum(array.size for array in erratum.reproducer.inputs()) > LARGE_INPUT
 
 
-def verdict(reproducer, disable=()):
+def verdict(reproducer, disable=(), **options):
     """The emulator's results against PyTorch's kernels."""
     module, inputs = reproducer.module(), reproducer.inputs()
     with torch.no_grad():
         expected = TorchInterpreter(module).run_arrays(inputs)
-    artifact = fxdsl.compile(module, check=False, disable=disable, **reproducer.options())
+    artifact = fxdsl.compile(module, check=False, disable=disable, **reproducer.options(), **options)
     return judge([(expected, artifact.run_arrays(inputs))], MIN_SNR[reproducer.quantize])
 
 

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from fxdsl.dialects.function import all_ops
 from tests.cases import CASES
 from tests.support import assert_on_target, op_counts
 
@@ -184,3 +185,38 @@ def test_norms_and_linear_are_one_op_each():
     model = nn.Sequential(nn.RMSNorm(8), nn.Linear(8, 6), nn.LayerNorm(6))
     counts = op_counts(assert_on_target("qnn", model, [R(3, 8)]).module)
     assert counts == {"qnn.RmsNorm": 1, "qnn.FullyConnected": 1, "qnn.LayerNorm": 1}
+
+
+@pytest.mark.parametrize(
+    ("x", "count"),
+    [
+        (R(2, 3000).half().float(), 100),
+        (torch.randint(-3, 4, (2, 3, 1000)).float(), 300),
+        (torch.randint(-3, 4, (1, 10_000)).float(), 10_000),
+        (torch.randint(-500, 500, (2, 1000), dtype=torch.int32) + (1 << 30), 700),
+    ],
+)
+def test_long_sorts_keep_ties_in_order(x, count):
+    def model(x):
+        return [x.argsort(stable=True, descending=down)[..., :count] for down in (True, False)]
+
+    counts = op_counts(assert_on_target("qnn", model, [x]).module)
+    assert counts["qnn.TopK"] and counts.total() < 400
+
+
+def test_top_k_has_no_more_ops_for_longer_rows():
+    def model(x):
+        return x.topk(100).values
+
+    short, long = (assert_on_target("qnn", model, [R(1, n)], 60).module for n in (1000, 100_000))
+    assert op_counts(short) == op_counts(long)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "amax", "prod"])
+def test_scatter_compares_no_pair_of_a_place_and_an_update(reduce):
+    def model(x, places, updates):
+        return x.scatter_reduce(1, places, updates, reduce)
+
+    inputs = R(2, 40_000), torch.randint(60, (2, 100)) * 600, R(2, 100)
+    module = assert_on_target("qnn", model, inputs, 60).module
+    assert max(op.output.size for op in all_ops(module)) == inputs[0].numel()

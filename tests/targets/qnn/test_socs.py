@@ -1,0 +1,57 @@
+"""The facts about SoCs agree with HTP's validator, and models are lowered around them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import fxdsl
+from fxdsl.driver.registry import find_target
+from fxdsl.targets.qnn.socs import SOCS
+from tests.support import Call, assert_on_target, export
+
+R = torch.randn
+ONE_OF_EACH = ("SM8350", "SM8450", "SXR1230P")  # V68, V69, and V73 without float16
+EVERY_SOC = [pytest.param(s, marks=[pytest.mark.slow] * (s not in ONE_OF_EACH)) for s in SOCS]
+
+
+def is_accepted(soc, model, inputs, **options):
+    """Whether this SoC's validator takes the ops that the newest phones get."""
+    lowered = fxdsl.compile(export(model, inputs), target="qnn", check=False, **options).module
+    try:
+        find_target(f"qnn:{soc}").emit(lowered)
+    except fxdsl.CompileError as error:
+        assert "HTP refuses it" in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize("soc", EVERY_SOC)
+def test_facts_are_the_validators(soc):
+    inputs = R(8, 32), R(32, 8)
+    assert is_accepted(soc, torch.matmul, inputs) == SOCS[soc].has_float16
+    wide = is_accepted(soc, torch.matmul, inputs, quantize="a16w8", calibration=[inputs])
+    assert wide == SOCS[soc].has_16_bit_factors
+
+
+def test_table_is_executorchs():
+    from importlib.metadata import distribution
+
+    schema = "executorch/backends/qualcomm/serialization/qc_schema.py"
+    text = "".join(distribution("executorch").locate_file(schema).read_text().split())
+    for name, soc in SOCS.items():
+        assert f"{name}={soc.model}" in text
+        assert f"QcomChipset.{name},HtpInfo(HtpArch.V{soc.architecture},{soc.vtcm_megabytes})" in text
+
+
+def test_16_bits_keep_their_accuracy_before_v73():
+    def model(x, y, gamma, beta):
+        return x @ y, F.layer_norm(x, [32], gamma, beta), F.layer_norm(x, [32]), x.clamp(-1, 0.5)
+
+    inputs, model = (R(8, 32), R(32, 8)), Call(model, gamma=R(32), beta=R(32))
+    assert_on_target("qnn:QCM6490", model, inputs, 60, quantize="a16w8", calibration=[inputs])
+
+
+def test_float_model_is_refused_without_float16():
+    with pytest.raises(fxdsl.CompileError, match=r"(?s)has no float16.*quantize='a16w8'"):
+        fxdsl.compile(nn.Linear(4, 4), (R(2, 4),), target="qnn:QCM6490")
