@@ -45,7 +45,9 @@ def _barrier(x: Value) -> Value:
         return x
     flat = reshaped(x, x.size)
     first = nn.slice(flat, axis=0, start=0, stop=1)
-    return reshaped(nn.select(nn.const(np.arange(x.size) > 0), flat, first, quant=x.quant), *x.shape)
+    return reshaped(
+        nn.select(nn.const(np.arange(x.size) > 0), flat, first, quant=x.quant), *x.shape
+    )
 
 
 @REPAIRS.rule(*_FUSING, quantized=True)

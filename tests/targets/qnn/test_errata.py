@@ -24,7 +24,9 @@ def verdict(reproducer, disable=(), **options):
     module, inputs = reproducer.module(), reproducer.inputs()
     with torch.no_grad():
         expected = TorchInterpreter(module).run_arrays(inputs)
-    artifact = fxdsl.compile(module, check=False, disable=disable, **reproducer.options(), **options)
+    artifact = fxdsl.compile(
+        module, check=False, disable=disable, **reproducer.options(), **options
+    )
     return judge([(expected, artifact.run_arrays(inputs))], MIN_SNR[reproducer.quantize])
 
 

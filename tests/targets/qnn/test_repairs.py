@@ -18,5 +18,7 @@ CASES = {
 @pytest.mark.parametrize("repair", [rule.name for rule in REPAIRS.rules])
 def test_repair_avoids_a_fault(repair):
     step = f"apply-alternative{{name={repair} target=qnn}}"
-    found = verdict(ERRATA[CASES[repair]].reproducer, [CASES[repair]], before={"lower-to-qnn": step})
+    found = verdict(
+        ERRATA[CASES[repair]].reproducer, [CASES[repair]], before={"lower-to-qnn": step}
+    )
     assert found.passes, str(found)

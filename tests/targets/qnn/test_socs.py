@@ -41,7 +41,9 @@ def test_table_is_executorchs():
     text = "".join(distribution("executorch").locate_file(schema).read_text().split())
     for name, soc in SOCS.items():
         assert f"{name}={soc.model}" in text
-        assert f"QcomChipset.{name},HtpInfo(HtpArch.V{soc.architecture},{soc.vtcm_megabytes})" in text
+        assert (
+            f"QcomChipset.{name},HtpInfo(HtpArch.V{soc.architecture},{soc.vtcm_megabytes})" in text
+        )
 
 
 def test_16_bits_keep_their_accuracy_before_v73():
