@@ -18,6 +18,7 @@ class _OptParser(Parser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:  # pyright: ignore
         words, flags = list(sys.argv[1:] if args is None else args), []
         for index, word in enumerate(words[: words.index("--")] if "--" in words else words):
+            words[index] = word = self._with_two_dashes(word)
             name, _, options = word.partition("=")
             if re.fullmatch(r"--[\w.-]+", name) and name not in self._option_string_actions:
                 words[index] = f"--passes={name[2:]}{{{options}}}"
@@ -25,6 +26,12 @@ class _OptParser(Parser):
         arguments, rest = super().parse_known_args(words, namespace)
         arguments.pass_flags, arguments.known_flags = flags, list(self._option_string_actions)
         return arguments, rest
+
+    def _with_two_dashes(self, word: str) -> str:
+        """LLVM's tools take `-canonicalize` too. `-oout.mlir` is still the short option."""
+        name, known = word.partition("=")[0], self._option_string_actions
+        is_long = f"-{name}" in known or name[:2] not in known or re.fullmatch(r"(-\w+){2,}", name)
+        return f"-{word}" if is_long and re.fullmatch(r"-[a-z][\w.-]+", name) else word
 
 
 def make_parser() -> Parser:
@@ -59,7 +66,13 @@ def make_parser() -> Parser:
         action="store_true",
         help="print MLIR's generic form, which other MLIR tools read",
     )
-    add("--allow-unregistered-dialect", action="store_true", help="as in mlir-opt; has no effect")
+    add(
+        "--allow-unregistered-dialect",
+        "--mlir-print-debuginfo",
+        "--mlir-disable-threading",
+        action="store_true",
+        help="accepted as in mlir-opt, with no effect",
+    )
     extensions.add_load_option(parser)
     add_input_options(parser)
     extensions.add_pipeline_options(parser)

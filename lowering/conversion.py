@@ -47,8 +47,9 @@ def _spanning(rules: RuleSet) -> RuleSet:
 
 def _spanned_ops(module: ModuleOp, rules: RuleSet) -> Iterator[TensorOp]:
     """The ops that a rule will take together with others."""
-    for candidate in _spanning(rules).rules:
-        for op in (op for op in all_ops(module) if op.kind in candidate.kinds):
+    spanning = _spanning(rules)
+    for op in all_ops(module) if spanning.rules else ():
+        for candidate in spanning.starting_at(op.kind):
             match = candidate.match_at(op)
             for arguments in candidate.arguments(op, match):
                 with Probe(op) as probe, suppress(*REFUSALS):

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
@@ -52,10 +54,23 @@ def with_rules(step: Pass, added: Sequence[Rules]) -> Pass:
         present = dialects_of({op.kind for op in all_ops(module)})
         _check_dialects(present, added, step.name)
         apply_rules(module, rules)
+        for pattern in rules.enabled().xdsl_patterns:
+            PatternRewriteWalker(_OnStructure(pattern)).rewrite_module(module)
         if len(present) == 1 and "nn" not in present:
             _lower_constants(module, min(present))
 
     return Pass(step.name, apply, step.doc, rules=rules)
+
+
+@dataclasses.dataclass
+class _OnStructure(RewritePattern):
+    """Shows a pattern the functions and their terminators, which the engine does not visit."""
+
+    pattern: RewritePattern
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, FuncOp | ReturnOp):
+            self.pattern.match_and_rewrite(op, rewriter)
 
 
 def dialects_of(kinds: Iterable[OpKind]) -> set[str]:

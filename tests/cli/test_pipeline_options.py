@@ -74,6 +74,7 @@ def opt(run):
         "--pass-pipeline=builtin.module(canonicalize,decompose{ops=silu})",
         "--pass-pipeline builtin.module(func.func(canonicalize),any(decompose{ops=silu}))",
         "--canonicalize --decompose=ops=silu",
+        "-canonicalize -optimize-layout -pass-pipeline=decompose{ops=silu} -split-input-file -o-",
         "--canonicalize -p decompose{ops=silu} --verify-each=false",
     ],
 )

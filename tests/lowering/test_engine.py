@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from xdsl.dialects.builtin import StringAttr
 from xdsl.pattern_rewriter import RewritePattern
 
 import fxdsl
@@ -95,6 +96,16 @@ def test_plain_xdsl_pattern_works_beside_rules():
         "nn.maximum",
     ]
     assert [op.source.line for op in all_ops(module)] == [2, 2, 3]
+
+
+def test_a_bare_xdsl_pattern_also_sees_functions():
+    class Rename(RewritePattern):
+        def match_and_rewrite(self, op, rewriter):
+            if op.name == "func.func":
+                op.sym_name = StringAttr("renamed")
+
+    fxdsl.run_pipeline(module := module_of("%r = nn.exp %a"), Rename())
+    assert "@renamed" in str(module)
 
 
 def test_lowering_names_every_op_left_with_its_guards_reason():
