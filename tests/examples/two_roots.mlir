@@ -1,4 +1,4 @@
-// RUN: fxdsl-opt %s --load %S/../../examples/two_roots.py --canonicalize --verify-numerics --no-locations | filecheck %s
+// RUN: fxdsl-opt %s --load %examples/two_roots.py --canonicalize --verify-numerics --no-locations | filecheck %s
 
 // CHECK-LABEL: @block
 // CHECK: %[[SUM:.*]], %[[NORM:.*]] = my.add_rms_norm %a, %b, %scale {eps = 0.5}
