@@ -29,7 +29,10 @@ def _unfolded(op: TensorOp, x: Value, weight: Value, axis: int) -> tuple[Value, 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
 def conv_3d_to_2d(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """The kernel's depth joins the channels, and the result's depth joins the batch."""
+    """A 3-D convolution becomes a 2-D one, with the taps in depth as channels (im2col).
+
+    The depth of the result joins the batch.
+    """
     require(x.rank > 4, "it is not 3-D")
     unfolded = _unfolded(op, x, weight, 1)
     x, weight = (reshaped(v, math.prod(v.shape[:2]), *v.shape[2:]) for v in unfolded)
@@ -39,7 +42,7 @@ def conv_3d_to_2d(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
 def split_groups(x: Value, weight: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
-    """One convolution per group."""
+    """A grouped convolution becomes a concat of one plain convolution for each group."""
     require(groups > 1, "it has one group")
 
     def share(value: Value, axis: int, group: int) -> Value:
@@ -55,7 +58,7 @@ def split_groups(x: Value, weight: Value, bias: Value | None, groups: int, op: T
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
 def unfold_kernel(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """The taps of a dilated or very long axis become channels."""
+    """A convolution with a dilated or very long axis becomes one with those taps as channels."""
     sizes = zip(weight.shape[1:-1], op.attrs["dilations"])
     axes = [axis for axis, (n, gap) in enumerate(sizes, 1) if gap > 1 or n > COMMON_KERNEL]
     require(axes, "the kernel is short and dense")
@@ -64,7 +67,7 @@ def unfold_kernel(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> 
 
 @CONVOLUTIONS.rule(nn.conv, quantized=True)
 def pad_before_conv(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value:
-    """The padding as an op of its own."""
+    """A padded convolution becomes `conv(pad(x))`."""
     require(any(before + after), "it has no padding")
     x, none = nn.pad(x, before=(0, *before, 0), after=(0, *after, 0)), [0] * len(before)
     return like(op, x, *tuple(op.inputs)[1:], before=none, after=none)
@@ -72,7 +75,7 @@ def pad_before_conv(x: Value, before: Shape, after: Shape, op: TensorOp) -> Valu
 
 @CONVOLUTIONS.rule(nn.conv)
 def conv_to_matmul(x: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
-    """All taps become channels, one axis at a time, which leaves a product of matrices."""
+    """A convolution of integers, or by a weight that varies, becomes im2col and a matmul."""
     is_unusual = not x.is_float or op.inputs[1].constant is None
     require(is_unusual and groups == 1, "it is not one group of integers or of varying weights")
     operands = x, op.inputs[1]
@@ -91,7 +94,7 @@ def _with_gaps(x: Value, axis: int, stride: int) -> Value:
 
 @CONVOLUTIONS.rule(nn.conv_transpose, quantized=True)
 def conv_transpose_to_conv(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """The reversed kernel, over the input with zeros between its elements."""
+    """A transposed convolution becomes one by the reversed kernel, with zeros between pixels."""
     strides, before, after = (op.attrs[name] for name in ("strides", "before", "after"))
     for axis, (stride, span, low, high) in enumerate(zip(strides, span_of(op), before, after), 1):
         x = padded(_with_gaps(x, axis, stride), axis, span - 1 - low, span - stride - high)

@@ -26,7 +26,7 @@ def _requantized(x: Value, op: TensorOp) -> Value:
 
 @POOLS.rule(nn.max_pool, nn.avg_pool, quantized=True)
 def pool_to_reduction(x: Value, kernel: Shape, before: Shape, after: Shape, op: TensorOp) -> Value:
-    """One window that is the whole space."""
+    """A pool whose one window is the whole image becomes `amax` or `mean`."""
     require(kernel == x.shape[1:-1] and not any(before + after), "there are several windows")
     reduction = nn.amax if op.kind is nn.max_pool else nn.mean
     return reduction(x, axes=range(1, x.rank - 1), quant=op.output.quant)
@@ -34,7 +34,7 @@ def pool_to_reduction(x: Value, kernel: Shape, before: Shape, after: Shape, op: 
 
 @POOLS.rule(nn.max_pool, nn.avg_pool, nn.resize, quantized=True)
 def pool_3d_to_2d(x: Value, op: TensorOp) -> Value:
-    """First along the depth, and then over each plane."""
+    """A 3-D pool or resize becomes one along the depth, and one over each plane."""
     require(x.rank > 4 and x.size, "it is not 3-D, or is empty")
     require_one_scale(x)
     batch, depth, *plane, channels = x.shape
@@ -49,7 +49,7 @@ def pool_3d_to_2d(x: Value, op: TensorOp) -> Value:
 
 @POOLS.rule(nn.max_pool, quantized=True)
 def pad_before_max_pool(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value:
-    """The padding as an op of its own, with a value that never wins."""
+    """A padded max pool becomes `max_pool(pad(x))`, with a fill that never wins."""
     require(any(before + after), "it has no padding")
     x = nn.pad(x, before=(0, *before, 0), after=(0, *after, 0), value=extremes(x.dtype)[0])
     return like(op, x, before=[0] * len(before), after=[0] * len(after))
@@ -57,7 +57,7 @@ def pad_before_max_pool(x: Value, before: Shape, after: Shape, op: TensorOp) -> 
 
 @POOLS.rule(nn.max_pool, quantized=True)
 def max_pool_to_maximum(x: Value, op: TensorOp) -> Value:
-    """The maximum of shifted slices."""
+    """A max pool becomes the `maximum` of one shifted slice for each tap, axis by axis."""
     for axis in range(1, x.rank - 1):
         x = reduce(partial(nn.maximum, quant=x.quant), taps(op, x, axis, extremes(x.dtype)[0]))
     return _requantized(x, op)
@@ -70,7 +70,7 @@ def _along(values: Array, axis: int, rank: int) -> Array:
 @POOLS.rule(nn.avg_pool)
 @in_float32
 def avg_pool_to_sum(x: Value, strides: Shape, before: Shape, op: TensorOp) -> Value:
-    """The sum of shifted slices, over the number of them that are not padding."""
+    """An average pool becomes a sum of shifted slices, over the count that are not padding."""
     for axis, (stride, low, span) in enumerate(zip(strides, before, span_of(op)), 1):
         starts = np.arange(op.output.shape[axis]) * stride - low
         counts = np.minimum(starts + span, x.shape[axis]) - np.maximum(starts, 0)
@@ -80,7 +80,7 @@ def avg_pool_to_sum(x: Value, strides: Shape, before: Shape, op: TensorOp) -> Va
 
 @POOLS.rule(nn.resize, quantized=True)
 def resize_nearest_to_gather(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
-    """One gather per axis."""
+    """A resize to the nearest pixel becomes one gather by constant indices for each axis."""
     require(mode == "nearest", "it interpolates")
     for axis, size in enumerate(space, 1):
         x = nn.gather(x, nn.const(nn.sample_points(x.shape[axis], size, mode)[0]), axis=axis)
@@ -90,7 +90,7 @@ def resize_nearest_to_gather(x: Value, space: Shape, mode: str, op: TensorOp) ->
 @POOLS.rule(nn.resize)
 @in_float32
 def resize_linear_to_gather(x: Value, space: Shape, mode: str) -> Value:
-    """Per axis, the weighted sum of two gathers."""
+    """A linear resize becomes, for each axis, the weighted sum of two gathers."""
     require(mode != "nearest", "it does not interpolate")
     for axis, size in enumerate(space, 1):
         if size != x.shape[axis]:

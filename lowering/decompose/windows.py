@@ -37,9 +37,6 @@ def span_of(op: TensorOp) -> Shape:
     )
 
 
-reach_of = span_of
-
-
 def without_axis(op: TensorOp, axis: int) -> dict[str, Any]:
     """The op's window, changed so that it leaves one axis of x alone."""
     return {name: resized(sizes, [axis - 1], STILL[name]) for name, sizes in window_of(op).items()}
@@ -59,7 +56,7 @@ def _with_one_row(x: Value) -> Value:
 
 @WINDOWS.rule(nn.conv, nn.conv_transpose, nn.max_pool, nn.avg_pool, nn.resize, quantized=True)
 def window_1d_to_2d(x: Value, weight: Value | None, bias: Value | None, op: TensorOp) -> Value:
-    """A sequence is an image of one row."""
+    """A 1-D convolution, pool or resize becomes a 2-D one, of an image with one row."""
     require(x.rank == 3, "it is not 1-D")
     window = {name: (STILL[name], *sizes) for name, sizes in window_of(op).items()}
     result = like(op, _with_one_row(x), weight and _with_one_row(weight), bias, **window)
@@ -68,7 +65,7 @@ def window_1d_to_2d(x: Value, weight: Value | None, bias: Value | None, op: Tens
 
 @WINDOWS.rule(nn.conv, nn.max_pool, nn.avg_pool, quantized=True)
 def trim_unread_end(x: Value, strides: Shape, before: Shape, after: Shape, op: TensorOp) -> Value:
-    """Drops the padding and the elements past the last window, so that the strides divide."""
+    """A window whose strides leave elements over becomes one on a slice, or with less padding."""
     axes = zip(op.output.shape[1:-1], strides, span_of(op), before)
     ends = [(count - 1) * stride + span - low for count, stride, span, low in axes]
     needed = tuple(end - size for end, size in zip(ends, x.shape[1:-1]))
@@ -85,7 +82,7 @@ def _shorter(stride: int) -> int:
 
 @WINDOWS.rule(nn.conv, nn.max_pool, nn.avg_pool, quantized=True)
 def shorten_strides(x: Value, strides: Shape, op: TensorOp) -> Value:
-    """A long stride is a short one, and a slice of the result."""
+    """A stride above 3 becomes a shorter one that divides it, and a strided slice of the result."""
     require(x.rank == 4 and max(strides) > COMMON_STRIDE, "the strides are short")
     require(op.attrs.get("groups", 1) in (1, x.shape[-1]), "its groups are split first")
     result = like(op, *op.inputs, strides=[_shorter(stride) for stride in strides])

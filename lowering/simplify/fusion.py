@@ -52,7 +52,7 @@ def in_layout(value: Value, perm: Shape | None) -> Value:
 def fold_shift(
     layer: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, amount: Value
 ) -> Value:
-    """A shift per output channel becomes the bias, or part of it."""
+    """`layer(x, w, b) + c` becomes `layer(x, w, b + c)`, for one `c` per output channel."""
     if bias is not None:
         require(amount.constant and bias.constant, "the bias and the shift are not both constant")
     require(is_fixed(amount) or amount.rank == 1, "the shift is not a bias")
@@ -66,7 +66,7 @@ def fold_shift(
 def fold_scale(
     layer: Value, x: Value, weight: Value, bias: Value | None, perm: Shape | None, amount: Value
 ) -> Value:
-    """A constant scale per output channel, as a batch norm has, goes into the weight."""
+    """`layer(x, w, b) * k` becomes `layer(x, w * k, b * k)`, for a constant `k` per channel."""
     constants = (amount, weight, amount if bias is None else bias)
     require(all(value.constant for value in constants), "the scale or weight is not constant")
     require(weight.has_one_use(), "the weight is shared, and would be stored twice")

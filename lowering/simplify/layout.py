@@ -52,7 +52,10 @@ def _above(op: TensorOp, perm: Shape, *operands: Value, **attrs: object) -> Valu
 
 @SINKING.rule(*PER_ELEMENT_OPS, quantized=True)
 def sink_through_elementwise(op: TensorOp) -> Value | None:
-    """Operands that are transposed alike, constant, or vectors."""
+    """`f(transpose(a), transpose(b))` becomes `transpose(f(a, b))`.
+
+    An operand may also be a constant or a vector, which costs nothing to transpose.
+    """
     if (perm := _common_perm(op.inputs, op.output.rank)) is None:
         return None
     require_movable(op)
@@ -61,7 +64,7 @@ def sink_through_elementwise(op: TensorOp) -> Value | None:
 
 @SINKING.rule(nn.concat, nn.slice, nn.reverse, nn.cumsum, nn.argmax, quantized=True)
 def sink_through_axis(axis: int, op: TensorOp) -> Value | None:
-    """Ops along one axis follow it."""
+    """`op(transpose(x), axis)` becomes `transpose(op(x, perm[axis]))`, for an op along one axis."""
     if (perm := _common_perm(op.inputs, op.output.rank)) is None:
         return None
     return _above(op, perm, *(_undo(operand, perm) for operand in op.inputs), axis=perm[axis])
@@ -69,7 +72,7 @@ def sink_through_axis(axis: int, op: TensorOp) -> Value | None:
 
 @SINKING.rule(nn.pad, quantized=True)
 def sink_through_pad(x: Value, before: Shape, after: Shape, op: TensorOp) -> Value | None:
-    """The amounts follow their axes."""
+    """`pad(transpose(x))` becomes `transpose(pad(x))`, with the amounts permuted."""
     if x.kind is not nn.transpose:
         return None
     perm = x.attrs["perm"]
@@ -79,7 +82,7 @@ def sink_through_pad(x: Value, before: Shape, after: Shape, op: TensorOp) -> Val
 
 @SINKING.rule(nn.sum, nn.mean, nn.prod, nn.amax, nn.amin, quantized=True)
 def sink_through_reduction(x: Value, axes: Shape, op: TensorOp) -> Value | None:
-    """A reduction follows its axes, and leaves less to transpose."""
+    """`reduce(transpose(x))` becomes `transpose(reduce(x))`, which leaves less to transpose."""
     if x.kind is not nn.transpose:
         return None
     perm = x.attrs["perm"]
@@ -88,7 +91,10 @@ def sink_through_reduction(x: Value, axes: Shape, op: TensorOp) -> Value | None:
 
 @SINKING.rule(nn.softmax, nn.log_softmax, nn.rms_norm, nn.layer_norm, quantized=True)
 def sink_through_normalization(x: Value, op: TensorOp) -> Value | None:
-    """Only where the axes become the last ones, which is where targets have these ops."""
+    """`norm(transpose(x))` becomes `transpose(norm(x))`, and so for a softmax.
+
+    The normalized axes must become the last ones, which is where targets have these ops.
+    """
     if x.kind is not nn.transpose:
         return None
     perm = x.attrs["perm"]
@@ -100,7 +106,10 @@ def sink_through_normalization(x: Value, op: TensorOp) -> Value | None:
 
 @SINKING.rule(nn.reshape)
 def sink_through_reshape(x: Value, shape: Shape) -> Value | None:
-    """A reshape that only merges or splits axes which the transpose keeps side by side."""
+    """`reshape(transpose(x))` becomes `transpose(reshape(x))`.
+
+    The reshape may only merge or split axes that the transpose keeps side by side.
+    """
     if x.kind is not nn.transpose or x.size == 0:
         return None
     require(x.has_one_use(), "the transpose has another user")
@@ -121,7 +130,10 @@ def sink_through_reshape(x: Value, shape: Shape) -> Value | None:
 
 @SINKING.rule(nn.reshape)
 def shuffle_in_place(x: Value, shape: Shape, op: TensorOp) -> Value | None:
-    """A shuffle of channels or pixels is done in the layout of the convolutions after it."""
+    """A shuffle of channels or pixels, `reshape(transpose(x))`, becomes one to channels-last.
+
+    The transpose that then follows it cancels that of the convolutions which read it.
+    """
     if x.kind is not nn.transpose or x.size == 0 or not x.has_one_use():
         return None
     wanted = _perm_of_windows(op.output) or tuple(range(len(shape)))

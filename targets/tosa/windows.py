@@ -61,7 +61,7 @@ def _filter_operands(x: Value, weight: Value, bias: Value | None) -> list[Value]
 
 @WINDOWS.rule(nn.conv)
 def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: TensorOp) -> Value:
-    """A full or depthwise convolution, accumulated in float32."""
+    """A float convolution becomes CONV2D, CONV3D or DEPTHWISE_CONV2D, accumulated in float32."""
     require_legal(op, x, _FLOATS)
     require(groups in (1, x.shape[-1]), "TOSA has no grouped convolution")
     window = window_attrs(op)
@@ -76,7 +76,7 @@ def lower_conv(x: Value, weight: Value, bias: Value | None, groups: int, op: Ten
 def lower_conv_transpose(
     x: Value, weight: Value, bias: Value | None, groups: int, op: TensorOp
 ) -> Value:
-    """Cropping is negative padding of the result."""
+    """A transposed convolution becomes TRANSPOSE_CONV2D, with cropping as negative padding."""
     require_legal(op, x, _FLOATS)
     require(groups == 1, "TOSA has no grouped convolution")
     window = window_attrs(op)
@@ -85,7 +85,7 @@ def lower_conv_transpose(
 
 @WINDOWS.rule(nn.linear)
 def lower_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """A 1x1 convolution: it adds the bias, and takes the weight in the order that it has."""
+    """A linear layer becomes a 1x1 CONV2D, which adds the bias and takes the weight as it is."""
     require_legal(op, x, _FLOATS)
     outputs, inputs = weight.shape
     image = x if x.rank == 4 else nn.reshape(x, shape=(1, 1, x.size // inputs, inputs))
@@ -110,7 +110,7 @@ def batched(a: Value, b: Value, batch: Shape) -> tuple[Value, Value]:
 
 @WINDOWS.rule(nn.matmul)
 def lower_matmul(a: Value, b: Value, op: TensorOp) -> Value:
-    """MATMUL accumulates in the type of its result, so that is float32."""
+    """A matrix product becomes a MATMUL of rank 3 into float32, and a cast back."""
     require_type(a, _FLOATS)
     require_sizes(a, b, op.output)
     a, b = batched(a, b, op.output.shape[:-2])
@@ -121,14 +121,14 @@ def lower_matmul(a: Value, b: Value, op: TensorOp) -> Value:
 
 @WINDOWS.rule(nn.max_pool)
 def lower_max_pool(x: Value, op: TensorOp) -> Value:
-    """A maximum over plain 2-D windows."""
+    """A max pool over plain 2-D windows becomes MAX_POOL2D."""
     require_legal(op, x, kept_types(tosa.max_pool2d))
     return tosa.max_pool2d(x, **window_attrs(op), out=op.output.type)
 
 
 @WINDOWS.rule(nn.avg_pool)
 def lower_avg_pool(x: Value, op: TensorOp) -> Value:
-    """Neither op counts the padding."""
+    """An average pool becomes AVG_POOL2D, which does not count the padding either."""
     require_legal(op, x, _FLOATS)
     window = window_attrs(op)
     zero = tosa.single(0, x.dtype)
@@ -163,7 +163,7 @@ def resize_operands(x: Value, space: Shape, mode: str) -> list[Value]:
 
 @WINDOWS.rule(nn.resize)
 def lower_resize(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
-    """A 2-D resize whose scale TOSA can state exactly."""
+    """A 2-D resize becomes RESIZE, if TOSA can state its scale exactly."""
     require_legal(op, x, _FLOATS)
     sizes = resize_operands(x, space, mode)
     tosa_mode = "NEAREST" if mode == "nearest" else "BILINEAR"

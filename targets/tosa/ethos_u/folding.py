@@ -25,7 +25,10 @@ def _can_absorb(user: object) -> bool:
 
 @NORM_FOLDING.rule(nn.linear, nn.conv)
 def fold_norm_parameters(x: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value | None:
-    """Saves the NPU two passes over the tensor, and takes the scale's outliers out of its range."""
+    """`linear(norm(x) * g + b, w)` becomes `linear(norm(x), w * g) + w @ b`, and so for a conv.
+
+    That saves two passes over the tensor, and takes the outliers of `g` out of its range.
+    """
     if x.kind not in (nn.layer_norm, nn.rms_norm) or len(x.inputs) == 1:
         return None
     source, scale, *shift = x.inputs
@@ -43,7 +46,7 @@ def fold_norm_parameters(x: Value, weight: Value, bias: Value | None, op: Tensor
 
 @NORM_FOLDING.rule(x * scale + shift)
 def batch_norm_to_convolution(x: Value, scale: Value, shift: Value, op: TensorOp) -> Value:
-    """A batch norm with no layer before it is one depthwise pass in place of two wide ones."""
+    """`x * scale + shift` per channel becomes a 1x1 depthwise convolution: one pass, not two."""
     require(x.is_float and x.rank == 4 and x.shape == op.output.shape, "x is not an image")
     require(scale.constant and shift.constant, "the scale or the shift varies")
     require(scale.size == shift.size == x.shape[3] > 1, "they are not one number per channel")

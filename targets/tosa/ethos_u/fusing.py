@@ -29,7 +29,7 @@ def _is_widening(value: Value) -> bool:
 
 @FUSING.rule(*_SCALES_INPUTS, quantized=True)
 def unshare_widening(op: TensorOp) -> Value | None:
-    """Vela fuses a RESCALE into its reader only if it has no other."""
+    """A RESCALE to int32 with several readers becomes one for each, which Vela can fuse into it."""
     shared = [_is_widening(value) and not value.has_one_use() for value in op.inputs]
     if not any(shared):
         return None
@@ -61,7 +61,7 @@ def _fuses_into_producer(rescale: TensorOp) -> bool:
 
 @FUSING.rule(tosa.rescale, quantized=True)
 def rescale_as_sum(x: Value, x_zp: Value, op: TensorOp) -> Value:
-    """On its own, a RESCALE runs on the pooling unit. After `x + 0` it is 2 to 4 times faster."""
+    """`rescale(x)` becomes `rescale(x + 0)`. Alone, it would take the slower pooling unit."""
     require(not _fuses_into_producer(op), "it fuses into its producer")
     readers = {getattr(user, "kind", None) for user in op.output.users}
     require(not (_is_widening(op.output) and readers <= _SCALES_INPUTS), "it fuses into its reader")

@@ -30,7 +30,7 @@ x, heads, weight, bias = captures("x heads weight bias")
     quantized=True,
 )
 def merge_heads_in_linear(heads: Value, weight: Value, bias: Value | None, op: TensorOp) -> Value:
-    """A linear layer on merged heads is a convolution whose kernel spans the heads."""
+    """`linear(merge_heads(x))` becomes a convolution whose kernel spans the heads: no transpose."""
     require_dense_layer(op)
     _, count, _, size = heads.shape
     require(weight.shape[1] == count * size and size % BRICK == 0, "its rows are not whole heads")
@@ -54,7 +54,10 @@ def _projection_behind(heads: Value) -> Value | None:
 
 @HEADS.rule(nn.slice(named("layer", shared(nn.linear(x, weight, bias)))), quantized=True)
 def split_fused_linear(layer: Value, x: Value, op: TensorOp) -> Value:
-    """One layer for Q, K and V is no faster than three, and its slices would be copied."""
+    """`slice(linear(x))` becomes a linear layer with those rows of the weight.
+
+    One layer for Q, K and V is no faster than three, and its slices would be copied.
+    """
     slices = [user for user in layer.users if isinstance(user, nn.slice.op_class)]
     by_channel = all(user.attrs["axis"] == layer.rank - 1 for user in slices)
     require(by_channel and len(slices) == len(layer.users), "it is not only cut into channels")
@@ -103,7 +106,7 @@ def _transposed_by_layer(heads: Value) -> Value:
 
 @HEADS.rule(nn.attention, quantized=True)
 def split_heads_in_linear(query: Value, key: Value, value: Value, op: TensorOp) -> Value:
-    """Lets the projections write their heads where attention reads them."""
+    """`attention(split_heads(linear(x)), ...)` gets projections that write each head in place."""
     operands = _head_by_head(query), key, _transposed_by_layer(value)
     require(operands != (query, key, value), "no operand comes straight from a projection")
     return like(op, *operands, *tuple(op.inputs)[3:])

@@ -30,7 +30,7 @@ def has_form(npu: Npu, op: TensorOp) -> bool:
         has_volumes = npu.is_u85 and x.type.storage == I8
         is_flat = x.rank < 5 or op.kind is nn.linear
         require(is_flat or has_volumes, "only the U85 has it in 3-D, and only in 8 bits")
-        may_vary = npu.is_u85 and op.kind is not nn.conv_transpose
+        may_vary = npu.is_u85 and is_flat and op.kind is not nn.conv_transpose
         require(may_vary or all(map(is_fixed, parameters)), "its weight or bias varies")
     require(op.kind not in (nn.cond, nn.while_loop), "Ethos-U has no branches or loops")
     if op.inputs and not npu.is_u85:

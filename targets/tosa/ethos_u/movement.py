@@ -34,7 +34,7 @@ def simplified_transpose(shape: Shape, perm: Shape) -> tuple[Shape, list[int]]:
 
 @MOVEMENT.rule(nn.transpose)
 def interleave_planes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
-    """Makes a few planes channels-last by a convolution whose weights pick elements.
+    """A transpose of a few planes to channels-last becomes a convolution by zeros and ones.
 
     It sees the planes as rows, and runs of pixels as channels, and so moves whole bricks.
     """
@@ -51,7 +51,7 @@ def interleave_planes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
 
 @MOVEMENT.rule(nn.transpose)
 def shuffle_channels(x: Value, perm: Shape, op: TensorOp) -> Value | None:
-    """A transpose within short rows is a 1x1 convolution whose weights pick elements."""
+    """A transpose within short rows becomes a 1x1 convolution by a permutation matrix."""
     sizes, order = simplified_transpose(x.shape, perm)
     if x.type.storage not in (I8, I16) or len(order) < 3 or order[0] != 0 or not x.size:
         return None
@@ -73,7 +73,10 @@ def _picked(image: Value, picks: Array, like: Value) -> Value:
 
 @MOVEMENT.rule(nn.transpose)
 def transpose_by_three_axes(x: Value, perm: Shape, op: TensorOp) -> Value | None:
-    """Vela makes up to five passes of a transpose of four axes. This moves one axis per pass."""
+    """A transpose of four or more axes becomes one of three for each axis that moves.
+
+    Vela would make up to five passes over the tensor.
+    """
     sizes, wanted = simplified_transpose(x.shape, perm)
     current = sorted(wanted)
     if len(sizes) < 4 or wanted[-1] != current[-1] or sizes[-1] < BRICK // 2 or not x.size:

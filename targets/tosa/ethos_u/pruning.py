@@ -45,26 +45,29 @@ def _whole(x: Value) -> _Range:
     return _Range(*(np.full(x.shape[-1], end - int(x.quant.zero_point), F64) for end in ends))
 
 
-def _is_small(op: TensorOp) -> bool:
+def _readers(x: Value) -> list[TensorOp]:
+    """The ops that read `x`, or none if it is also an output."""
+    readers = [user for user in x.users if isinstance(user, TensorOp)]
+    return readers if len(readers) == len(x.users) else []
+
+
+def _is_layer(op: TensorOp) -> bool:
+    if op.kind not in (nn.conv, nn.linear):
+        return False
     return is_plain_layer(op) and op.inputs[1].size <= _MOST_WEIGHTS and op.output.dtype == F32
 
 
-def _is_layer(op: object) -> bool:
-    is_product = isinstance(op, TensorOp) and op.kind in (nn.conv, nn.linear)
-    return is_product and _is_small(op)  # pyright: ignore[reportArgumentType]
-
-
-def _is_dense(op: object) -> bool:
-    return _is_layer(op) and op.attrs.get("groups", 1) == 1  # pyright: ignore
+def _is_dense(op: TensorOp) -> bool:
+    return _is_layer(op) and op.attrs.get("groups", 1) == 1
 
 
 def _is_padded(op: TensorOp) -> bool:
     return op.kind is nn.conv and any(op.attrs["before"] + op.attrs["after"])
 
 
-def _keeps_channels(op: object) -> bool:
+def _keeps_channels(op: TensorOp) -> bool:
     """Whether each channel of the result comes from the same channel of the one operand."""
-    if not isinstance(op, TensorOp) or op.kind not in (nn.conv, *_CHANNELWISE):
+    if op.kind not in (nn.conv, *_CHANNELWISE):
         return False
     x, result = op.inputs[0], op.output
     if not (result.quant and result.quant.per_tensor) or result.shape[-1:] != x.shape[-1:]:
@@ -98,9 +101,9 @@ def _range_after(op: TensorOp, given: _Range) -> _Range:
 def _channel_path(layer: TensorOp) -> tuple[list[TensorOp], list[TensorOp]]:
     """`layer` with the ops that pass its channels on, and then the dense layers that read them."""
     path = [layer]
-    while len(users := path[-1].output.users) == 1 and _keeps_channels(users[0]):
-        path += users  # pyright: ignore
-    return path, users if all(map(_is_dense, users)) else []  # pyright: ignore
+    while len(users := _readers(path[-1].output)) == 1 and _keeps_channels(users[0]):
+        path += users
+    return path, users if all(map(_is_dense, users)) else []
 
 
 def _needed(readers: Sequence[TensorOp], known: _Range) -> Array:
@@ -154,7 +157,7 @@ def PRUNE_CHANNELS(module: ModuleOp) -> None:
     A constant goes into the bias of its reader, so every integer of the result stays the same.
     """
     for function in functions(module):
-        while sum(
-            op.parent is not None and _prune_after(op) for op in filter(_is_dense, function.ops)
-        ):
-            pass
+        has_changed = True
+        while has_changed:  # what one layer loses may leave channels of the one before it unread
+            layers = filter(_is_dense, function.ops)
+            has_changed = sum(op.parent is not None and _prune_after(op) for op in layers) > 0

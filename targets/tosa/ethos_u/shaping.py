@@ -28,7 +28,7 @@ def _in_channels(x: Value, axis: int, factor: int) -> Value:
 
 
 def _space_to_depth(op: TensorOp, axis: int) -> Value:
-    """The convolution with the pixels that one axis's stride steps over moved into channels."""
+    """The convolution with the pixels within one axis's stride moved into channels."""
     x, weight, *bias = op.inputs
     stride, before = op.attrs["strides"][axis - 1], op.attrs["before"][axis - 1]
     lead = -before % stride
@@ -45,8 +45,8 @@ def _space_to_depth(op: TensorOp, axis: int) -> Value:
     return like(op, image, folded, *bias, **window)
 
 
-def _steps(taps: int, channels: int) -> int:
-    """With few channels, the NPU takes four taps of eight channels at a time."""
+def _passes(taps: int, channels: int) -> int:
+    """The passes over a kernel of few channels: the NPU takes four taps of eight at a time."""
     return math.ceil(taps / 4) * math.ceil(channels / 8)
 
 
@@ -54,19 +54,25 @@ def _steps(taps: int, channels: int) -> int:
 def fold_width_stride(
     x: Value, weight: Value, strides: Shape, before: Shape, op: TensorOp
 ) -> Value:
-    """Along the width, space-to-depth moves no data."""
+    """A convolution of `[w, c]` with stride s becomes one of `[w / s, s * c]` with stride 1.
+
+    Along the width, this space-to-depth moves no data. It fills the MACs that a stem leaves idle.
+    """
     require_dense_layer(op)
     (_, height, width, channels), stride = weight.shape, strides[1]
     taps = math.ceil((-before[1] % stride + width) / stride)
-    saves_steps = _steps(height * taps, channels * stride) < _steps(height * width, channels)
-    is_stem = channels * stride <= BRICK and saves_steps and x.shape[2] % stride == 0
+    saves_passes = _passes(height * taps, channels * stride) < _passes(height * width, channels)
+    is_stem = channels * stride <= BRICK and saves_passes and x.shape[2] % stride == 0
     require(is_stem or stride > COMMON_STRIDE, "the NPU has this stride, and enough channels")
     return _space_to_depth(op, 2)
 
 
 @WINDOWS.rule(nn.conv, quantized=True)
 def fold_height_stride(x: Value, weight: Value, strides: Shape, op: TensorOp) -> Value:
-    """Vela would compute each output on its own. Rows of patches become images of a batch."""
+    """A vertical stride above 3 becomes space-to-depth, or a batch of the rows of patches.
+
+    Vela would emit one operation for each output pixel.
+    """
     require_dense_layer(op)
     require(strides[0] > COMMON_STRIDE, "the NPU has this stride")
     if (weight.shape[1], op.attrs["before"][0], op.attrs["after"][0]) != (strides[0], 0, 0):
@@ -92,7 +98,7 @@ def spread_wide_linear(x: Value, weight: Value, bias: Value | None, op: TensorOp
 
 @WINDOWS.rule(nn.max_pool, quantized=True)
 def separate_max_pool(x: Value, kernel: Shape, strides: Shape, op: TensorOp) -> Value:
-    """Overlapping windows read less as a maximum over rows and then one over columns."""
+    """A max pool whose windows overlap much becomes one down the columns and one along the rows."""
     require(x.rank == 4 and min(kernel) > 1, "the window is not 2-D")
     apart = kernel[0] * strides[1] + kernel[1]
     require(math.prod(kernel) > 1.4 * apart, "the windows overlap too little")
@@ -102,7 +108,10 @@ def separate_max_pool(x: Value, kernel: Shape, strides: Shape, op: TensorOp) -> 
 
 @WINDOWS.rule(nn.avg_pool, quantized=True)
 def oversized_pool_to_mean(x: Value, kernel: Shape, before: Shape, op: TensorOp) -> Value:
-    """Vela would sum all of a window that stands out over the whole image."""
+    """An average pool whose one window is larger than the image becomes a mean.
+
+    Vela would sum the padding too.
+    """
     space = x.shape[1:-1]
     covers = kernel != space and (np.subtract(kernel, before) >= space).all()
     require(covers and set(op.output.shape[1:-1]) == {1}, "it is not one oversized window")

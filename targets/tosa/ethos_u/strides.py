@@ -1,6 +1,7 @@
 """Strides above 3, for which Vela would emit one operation for each output pixel."""
 
 import math
+from typing import cast
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
@@ -67,4 +68,4 @@ def lower_long_stride(x: Value, strides: Shape, op: TensorOp) -> Value | None:
         return by_axes(op)
     elif is_dense and kernel_of(op) == strides and not before + after:
         return _tiled_pool(op, axis)
-    return shorten_strides.body(x, strides, op)
+    return cast(Value, shorten_strides.body(x, strides, op))

@@ -71,8 +71,8 @@ class EthosUTarget(TosaTarget):
     suffixes = (".pte", ".tosa")
     backend = "EthosUBackend"
 
-    @cached_property
-    def integers(self) -> IntegerFormats:  # pyright: ignore[reportIncompatibleVariableOverride]
+    @property
+    def integers(self) -> IntegerFormats:
         # The U55 reads its weights from flash, at about a byte in each cycle.
         costs = Costs(element=64, weight_byte=128) if self.npu.family == "U55" else Costs()
         return IntegerFormats(

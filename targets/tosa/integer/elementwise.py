@@ -40,8 +40,8 @@ def _operand(value: Value, op: TensorOp) -> Fixed:
 
 def _constant(real: Array, beside: Fixed, tolerance: float) -> Fixed:
     """A constant operand. It stays in 8 bits like the other if that is within `tolerance`."""
-    step = np.abs(real).max() / 127 or 1
-    error = np.abs(real - np.rint(real / step) * step).max()
+    lsb = np.abs(real).max() / 127 or 1
+    error = np.abs(real - np.rint(real / lsb) * lsb).max()
     dtype = I8 if beside.dtype == I8 and error <= tolerance else I16
     return fixed.constant(real, dtype, beside.data.rank)
 
@@ -53,13 +53,13 @@ def _write_broadcast(x: Fixed, like: Value) -> Value:
 
 @ELEMENTWISE.rule(quant.quantize, nn.identity, quantized=True)
 def requantize(x: Value, op: TensorOp) -> Value:
-    """From one quantization to another."""
+    """A change of quantization becomes a RESCALE."""
     return write(_operand(x, op), op.output)
 
 
 @ELEMENTWISE.rule(*_ALIGNED, quantized=True)
 def integer_sum_or_extreme(a: Value, b: Value, op: TensorOp) -> Value:
-    """Both operands come to one scale in int32."""
+    """A quantized add, sub, maximum or minimum becomes that op in int32, between RESCALEs."""
     varying = b if a.constant else a
     x, result = _operand(varying, op), op.output
 
@@ -87,7 +87,7 @@ def _times_constant(x: Value, factor: Array, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.mul, quantized=True)
 def integer_mul(a: Value, b: Value, op: TensorOp) -> Value:
-    """The product of the integers has the product of the scales."""
+    """A quantized product becomes a MUL of the integers, whose scale is the product of theirs."""
     if a.constant or b.constant:
         x, factor = (b, a) if a.constant else (a, b)
         return _times_constant(x, real_constant(factor), op)
@@ -96,13 +96,13 @@ def integer_mul(a: Value, b: Value, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.neg, quantized=True)
 def integer_neg(x: Value, op: TensorOp) -> Value:
-    """A product with minus one."""
+    """A quantized `-x` becomes a product with minus one."""
     return _times_constant(x, np.array(-1.0), op)
 
 
 @ELEMENTWISE.rule(nn.div, quantized=True)
 def integer_div(a: Value, b: Value, op: TensorOp) -> Value:
-    """A product with the reciprocal. A divisor that was rounded to zero counts as one step."""
+    """A quantized `a / b` becomes `a * (1 / b)`. A divisor of zero counts as one LSB."""
     if b.constant:
         with np.errstate(divide="ignore"):
             return _times_constant(a, 1 / real_constant(b), op)
@@ -121,16 +121,19 @@ def integer_div(a: Value, b: Value, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(*_COMPARISONS, quantized=True)
 def integer_comparison(a: Value, b: Value, op: TensorOp) -> Value:
-    """Compares in one scale. A constant between two steps stays between them."""
+    """A quantized comparison becomes one of int32 values in a common scale.
+
+    A constant between two integers stays between them.
+    """
     if not (a.constant or b.constant):
         left, right = (side.data for side in fixed.aligned(_operand(a, op), _operand(b, op)))
     else:
         real = real_constant(a if a.constant else b)
         require(not np.isnan(real).any(), "a constant is NaN")
         x = _operand(b if a.constant else a, op)
-        steps = np.clip(real / x.scale, -(2**20), 2**20)
-        steps = np.where(np.isclose(steps, np.rint(steps), 1e-6, 0), np.rint(steps), steps)
-        halves = (np.floor(steps) + np.ceil(steps)).astype(I32)
+        lsbs = np.clip(real / x.scale, -(2**20), 2**20)
+        lsbs = np.where(np.isclose(lsbs, np.rint(lsbs), 1e-6, 0), np.rint(lsbs), lsbs)
+        halves = (np.floor(lsbs) + np.ceil(lsbs)).astype(I32)
         bound = nn.const(halves.reshape(padded_to(halves.shape, x.data.rank)))
         doubled = fixed.rescale(x, I32, x.scale / 2).data
         left, right = (bound, doubled) if a.constant else (doubled, bound)
@@ -140,7 +143,7 @@ def integer_comparison(a: Value, b: Value, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.clamp, quantized=True)
 def integer_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
-    """Bounds in the result's scale. Saturation often does it all."""
+    """A quantized clamp becomes a RESCALE, and a CLAMP unless saturation already does it."""
     q = quantization_of(op.output)
     low, high = q.quantize(np.array([min, max])).tolist()
     result = read(write(_operand(x, op), op.output), as_image(x.shape))
@@ -151,7 +154,7 @@ def integer_clamp(x: Value, min: float, max: float, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.cast, quantized=True)
 def integer_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
-    """Between quantized values and plain integers or flags."""
+    """A cast from plain integers or booleans becomes a RESCALE, and one to integers a lookup."""
     if not x.is_float:
         image = nn.reshape(x, shape=as_image(x.shape))
         if x.dtype == U8:
@@ -167,14 +170,14 @@ def integer_cast(x: Value, dtype: DType, op: TensorOp) -> Value:
 
 @ELEMENTWISE.rule(nn.select, quantized=True)
 def integer_select(condition: Value, a: Value, b: Value, op: TensorOp) -> Value:
-    """Picks among integers that have the result's scale."""
+    """A quantized select becomes a SELECT of integers that are rescaled to the result's type."""
     left, right = (read(quant.quantize(v, quant=op.output.quant)) for v in (a, b))
     return write(left.holding(rebuild(op, condition, left.data, right.data)), op.output)
 
 
 @ELEMENTWISE.rule(*nn.ELEMENTWISE_OPS, quantized=True)
 def integer_table(op: TensorOp) -> Value:
-    """Any other function of one tensor is looked up."""
+    """Any other elementwise function of one quantized tensor becomes a TABLE."""
     chain = chain_to(op, {})
     require(chain and op.output.quant, "in integers, it can have only one operand that varies")
     assert chain is not None

@@ -71,7 +71,7 @@ def rescale(x: Fixed, dtype: DType, scale: Any, zero_point: int = 0) -> Fixed:
     factors = np.atleast_1d(x.scale / scale)
     if (x.dtype, x.zero_point) == (dtype, zero_point) and np.abs(factors - 1).max() < 1e-6:
         return replace(x, scale=scale)
-    # Past this factor every step saturates anyway.
+    # Past this factor even one LSB saturates anyway.
     factors = np.minimum(factors, 2.0 ** min(8 * dtype.itemsize, 28))
     multipliers, shifts = _multipliers(factors, I16 if x.dtype == I64 else I32)
     data = tosa.rescale(
@@ -117,7 +117,8 @@ def aligned(a: Fixed, b: Fixed) -> tuple[Fixed, Fixed]:
     if a.dtype == I32:
         return a, rescale(b, I32, a.scale)
     a, b = same_width(a, b)
-    # Ethos-U55 fuses only these shifts of the coarser operand, and none where both are alike.
+    # Ethos-U55 fuses only these shifts of the coarser operand, and none where both are alike
+    # (`SupportsAdvancedAddSubIFMScaling` in Vela's ethos_u55_constraints.cpp).
     shift = 0 if a.scale == b.scale else 19 if a.dtype == I8 else 14
     scale = max(a.scale, b.scale) / 2**shift
     return rescale(a, I32, scale), rescale(b, I32, scale)

@@ -1,4 +1,21 @@
-"""Quantized layer, RMS and group norms."""
+"""Quantized layer, RMS and group norms.
+
+For a row of N elements, `y = d / sqrt(mean(d**2) + eps)`, where `d = x - mean(x)` or, in an RMS
+norm, `d = x`. Each step has the type below, and gives up the bits that it names.
+
+1. `x`, int16. An int8 input is shifted up by 7 bits.
+2. `d`, int16. The row is summed in int32, and its mean rounded to int16. The difference has twice
+   the range of `x`, which costs one bit.
+3. `S = sum(d**2 >> k)`, int32. A square has 30 bits, so `k = ceil(log2(N))` keeps the sum in 30.
+   Squares below `2**k` round away: for N = 1024, those of a row with an RMS under 32 LSBs. That
+   is at most half an LSB of an int8 input, so for one of those, step 5 follows.
+4. A 16-bit input can have such rows, as beside a massive activation. No `d**2` exceeds
+   `(S + 1) * 2**k`, so the leading zeros of `S + 1` give a power of two, `g`, with `g * d` still in
+   int16. Step 3 is repeated on `g * d`, with `g**2 * eps`. The quotient does not depend on `g`.
+5. `r = 1 / sqrt(S)`, int16, from `powers.inverse_root`. Its scale holds the faintest row that
+   step 3 or 4 resolves.
+6. `y = d * r`, int32, exact. With a scale or shift, it is rounded to int16, and so are they.
+"""
 
 import math
 
@@ -24,7 +41,7 @@ from fxdsl.targets.tosa.integer.values import (
 NORMS = RuleSet("integer-norms")
 
 _LEAST_RMS = 32
-"""In steps of int16, the faintest row that is normalized in full: a quarter step of int8."""
+"""In LSBs of int16, the faintest row of an int8 input that is normalized in full."""
 
 
 def _centered(x: Fixed) -> Fixed:
@@ -49,7 +66,7 @@ def _amplified(x: Fixed, eps: float) -> tuple[Fixed, Fixed]:
     rough = _mean_square(x, eps)
     one = integer(1, rough.data)
     bound = tosa.add(rough.data, integer(math.ceil(eps / rough.scale) + 1, one))
-    # The square of no element, in the units of `rough`, exceeds the bound.
+    # Each element is at most `sqrt(bound) * 2**spent`, so that many bits are not free to fill.
     spent = math.ceil(math.log2(rough.scale * x.data.shape[3] / x.scale**2) / 2 - 1e-9) + 1
     doublings = tosa.sub(spare_bits(bound, 2), integer(spent, one))
     gain = Fixed(tosa.logical_left_shift(one, tosa.maximum(doublings, integer(0, one))), 1.0)
@@ -114,7 +131,7 @@ def _require_norm(op: TensorOp) -> None:
 def integer_norm(
     x: Value, scale: Value | None, shift: Value | None, axes: Shape, op: TensorOp
 ) -> Value:
-    """Sums of squares in int32, and an inverse root by table."""
+    """A quantized layer or RMS norm becomes int32 sums of squares, an inverse root and a MUL."""
     _require_norm(op)
     require(axes == tuple(range(x.rank - len(axes), x.rank)), "its axes are not the last")
     shape = as_rows(x.shape, len(axes))
@@ -129,7 +146,7 @@ def integer_norm(
 def integer_group_norm(
     x: Value, scale: Value | None, shift: Value | None, groups: int, op: TensorOp
 ) -> Value:
-    """A layer norm with each group as a row."""
+    """A quantized group norm becomes an integer layer norm with each group as a row."""
     _require_norm(op)
     batch, channels = x.shape[0], x.shape[-1]
     places, members = math.prod(x.shape[1:-1]), channels // groups

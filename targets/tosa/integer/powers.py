@@ -50,7 +50,7 @@ def inverse_root(x: Fixed, root: int, least: int) -> Fixed:
 
 
 def logarithm(x: Fixed, scale: float) -> Fixed:
-    """The natural logarithm in int32, in steps of `scale`."""
+    """The natural logarithm in int32, with the given `scale`."""
     data = _in_one_row(x).data
     spare = spare_bits(data, 1)
     fraction = table(_mantissa(data, spare, 1), lambda m: np.log(np.maximum(m, 1)), 1 / MAX_I16)

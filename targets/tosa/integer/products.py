@@ -87,7 +87,7 @@ def _filter(
 
 @PRODUCTS.rule(nn.conv, quantized=True)
 def integer_conv(x: Value, weight: Value, groups: int, op: TensorOp) -> Value:
-    """A full or depthwise convolution, and a RESCALE per output channel."""
+    """A quantized convolution becomes CONV2D, CONV3D or DEPTHWISE_CONV2D, and a RESCALE."""
     require(groups in (1, x.shape[-1]), "TOSA has no grouped convolution")
     window = window_attrs(op)
     if groups == 1:
@@ -99,14 +99,14 @@ def integer_conv(x: Value, weight: Value, groups: int, op: TensorOp) -> Value:
 
 @PRODUCTS.rule(nn.conv_transpose, quantized=True)
 def integer_conv_transpose(x: Value, weight: Value, groups: int, op: TensorOp) -> Value:
-    """A transposed convolution, and a RESCALE per output channel."""
+    """A quantized transposed convolution becomes TRANSPOSE_CONV2D and a RESCALE per channel."""
     require(groups == 1, "TOSA has no grouped convolution")
     return _filter(tosa.transpose_conv2d, op, x.shape, weight.shape, **window_attrs(op))
 
 
 @PRODUCTS.rule(nn.linear, quantized=True)
 def integer_linear(x: Value, weight: Value, op: TensorOp) -> Value:
-    """A 1x1 convolution over an image of the rows."""
+    """A quantized linear layer becomes a 1x1 CONV2D, with each row of its input as a pixel."""
     require(weight.constant, "the weight varies")
     outputs, inputs = weight.shape
     return _filter(tosa.conv2d, op, as_rows(x.shape), (outputs, 1, 1, inputs), **POINTWISE)
@@ -114,7 +114,10 @@ def integer_linear(x: Value, weight: Value, op: TensorOp) -> Value:
 
 @PRODUCTS.rule(nn.matmul, quantized=True)
 def integer_matmul(a: Value, b: Value, op: TensorOp) -> Value:
-    """A constant factor with several scales gets a single one."""
+    """A quantized matrix product becomes MATMUL and a RESCALE.
+
+    A constant factor with several scales is first rounded to a single one.
+    """
     require(a.quant and b.quant, "a factor is float")
     a, b = (v if v.quant and v.quant.per_tensor else quantize_constant(v, I8) for v in (a, b))
     a, b = batched(a, b, op.output.shape[:-2])

@@ -20,7 +20,7 @@ REDUCTIONS = RuleSet("integer-reductions")
 
 @REDUCTIONS.rule(any_op(lambda kind: kind.moves_data), quantized=True)
 def move_in_one_scale(op: TensorOp) -> Value | None:
-    """Brings the operands to the result's scale, after which their integers just move."""
+    """Data movement between scales becomes a RESCALE of each operand, and the op on integers."""
     if not computes_on_integers(op):
         return None
     require(op.attrs.get("reduce", "none") == "none", "it combines elements")
@@ -30,7 +30,7 @@ def move_in_one_scale(op: TensorOp) -> Value | None:
 
 @REDUCTIONS.rule(nn.sum, nn.mean, quantized=True)
 def integer_sum(x: Value, axes: Shape, op: TensorOp) -> Value:
-    """In int32, over neighbouring axes at once."""
+    """A quantized sum or mean becomes a REDUCE_SUM in int32 for each run of neighbouring axes."""
     require(x.rank, "it has no axes")
     groups = runs(x.shape, lambda axis: axis in axes)
     shape = as_image(merged(x.shape, groups))
@@ -42,7 +42,7 @@ def integer_sum(x: Value, axes: Shape, op: TensorOp) -> Value:
 
 @REDUCTIONS.rule(nn.amax, nn.amin, nn.argmax, quantized=True)
 def integer_extreme(x: Value, op: TensorOp) -> Value:
-    """The integers have the order of what they stand for."""
+    """A quantized amax, amin or argmax becomes that op on the integers, which sort alike."""
     stored = read(x)
     picked = rebuild(op, stored.data)
     return picked if op.kind is nn.argmax else write(stored.holding(picked), op.output)
@@ -50,19 +50,19 @@ def integer_extreme(x: Value, op: TensorOp) -> Value:
 
 @REDUCTIONS.rule(nn.max_pool, quantized=True)
 def integer_max_pool(x: Value, op: TensorOp) -> Value:
-    """On the integers, as they are."""
+    """A quantized max pool becomes MAX_POOL2D on the integers."""
     window, image = window_attrs(op), read(x)
     return write(image.holding(tosa.max_pool2d(image.data, **window)), op.output)
 
 
 def _for_averaging(x: Value, result: Value) -> Fixed:
-    """An average is rounded to its operand's steps, so for a finer result it gets 16 bits."""
+    """An average is rounded to its operand's scale, so for a finer result it gets 16 bits."""
     return fixed.to_int16(read(x)) if scale_of(result) < 0.7 * scale_of(x) else read(x)
 
 
 @REDUCTIONS.rule(nn.avg_pool, quantized=True)
 def integer_avg_pool(x: Value, op: TensorOp) -> Value:
-    """Neither op counts the padding."""
+    """A quantized average pool becomes AVG_POOL2D, which does not count the padding either."""
     window, image = window_attrs(op), _for_averaging(x, op.output)
     zero = tosa.single(image.zero_point, image.dtype)
     means = tosa.avg_pool2d(image.data, zero, zero, **window, acc_type=I32)
@@ -71,7 +71,7 @@ def integer_avg_pool(x: Value, op: TensorOp) -> Value:
 
 @REDUCTIONS.rule(nn.resize, quantized=True)
 def integer_resize(x: Value, space: Shape, mode: str, op: TensorOp) -> Value:
-    """A bilinear RESIZE gives sums whose weights add up to the product of its numerators."""
+    """A quantized resize becomes RESIZE. A bilinear one gives sums, which a RESCALE divides."""
     # By a whole factor, both grids have the same nearest pixels. Ethos-U55 knows only this one.
     is_whole = mode == "nearest" and not any(new % old for old, new in zip(x.shape[1:], space))
     scale, *others = resize_operands(x, space, "linear" if is_whole else mode)

@@ -1,4 +1,22 @@
-"""Quantized softmax and attention."""
+"""Quantized softmax and attention.
+
+For a row of N scores, `p = e / sum(e)`, where `e = exp(x - max(x))`.
+
+1. `x - max(x)`, int32, exact. It is at most zero, so `e` is at most one and never overflows.
+2. That, rescaled to int16 over `[-16 * log(2), 0]`. Lower scores saturate, as their `e` rounds to
+   zero anyway. One LSB changes `e` by 0.03%.
+3. `e`, int16 from 0 to 32,767, by an interpolated TABLE. In 8-bit attention, it is int8 from a
+   table over `[-log(512), 0]` instead, because MATMUL needs both factors in one width.
+4. `sum(e)`, int32, of 15 + log2(N) bits. Past N = 32,768, the terms are first scaled down.
+5. `1 / sum(e)`, int32 of up to 29 bits, from `powers.inverse_root`. The sum is at least one, since
+   the maximum is in the row, and at most N.
+6. `p`, int32. The product has `28 - log2(N)` bits for its precision, as the reciprocal spans a
+   factor of N. For an 8-bit result with N up to 4,096, each factor gets half of those. Otherwise
+   both keep them all, and MUL shifts the 64-bit product.
+
+Attention multiplies `e` by the values between steps 3 and 6, into int32 or int48, and divides last.
+So the largest weight of each row uses the whole range of its type, however flat the row is.
+"""
 
 import math
 
@@ -30,7 +48,7 @@ from fxdsl.targets.tosa.integer.values import (
 SOFTMAX = RuleSet("integer-softmax")
 
 _MAX_INT16_SCORE = 2048
-"""Up to here, a step of int16 changes an exponential by at most 3% either way."""
+"""Up to here, one LSB of int16 changes an exponential by at most 3% either way."""
 
 _MAX_SHORT_ROW = 4096
 """Up to here, a weighted sum and its normalizer have 8 bits each within one int32."""
@@ -43,7 +61,7 @@ def _below_maximum(scores: Fixed) -> Fixed:
 
 
 def _exponentials(differences: Fixed, dtype: DType) -> Fixed:
-    """From 0 to 1 in all steps of `dtype`. Differences saturate where the result rounds to 0."""
+    """From 0 to 1, over all of `dtype`. Differences saturate where the result rounds to 0."""
     if dtype == I8:
         return table(rescale(differences, I8, math.log(512) / 255, 127), np.exp, 1 / 255, -128)
     return table(rescale(differences, I16, math.log(2**16) / 2**15), np.exp, 1 / MAX_I16)
@@ -58,15 +76,18 @@ def _averaged(sums: Fixed, weights: Fixed, magnitude: float, result: Value) -> V
     bits, shift = (bits // 2 + 1, 0) if is_short else (bits, bits)
     sums = rescale(sums, I32, magnitude / 2**bits)
     # A power of two is the only factor that an NPU applies to an int32 product for free.
-    step = scale_of(result)
-    product_scale = step * 2.0 ** math.ceil(math.log2(magnitude / ROOMY / step))
+    lsb = scale_of(result)
+    product_scale = lsb * 2.0 ** math.ceil(math.log2(magnitude / ROOMY / lsb))
     inverse = rescale(inverse, I32, product_scale / sums.scale / 2**shift)
     return write(fixed.multiply(sums, inverse, shift), result)
 
 
 @SOFTMAX.rule(nn.softmax, nn.log_softmax, quantized=True)
 def integer_softmax(x: Value, axis: int, op: TensorOp) -> Value:
-    """16-bit exponentials of each row less its maximum."""
+    """A quantized softmax becomes `exp(x - max(x))` by a 16-bit TABLE, times `1 / sum`.
+
+    A log-softmax becomes `x - max(x)` less the logarithm of that sum.
+    """
     require(axis == x.rank - 1, "its axis is not the last")
     differences = _below_maximum(read(x, as_rows(x.shape)))
     powers = _exponentials(differences, I16)
@@ -96,7 +117,7 @@ def _stacked(value: Value, stacks: int) -> Fixed:
 def integer_attention(
     query: Value, key: Value, value: Value, mask: Value | None, scale: float, op: TensorOp
 ) -> Value:
-    """Divides by the softmax's sum after the second product, so that its weights use every step.
+    """Quantized attention becomes two MATMULs around an exponential TABLE, and a division last.
 
     The scores take the widest range that the operands allow, and need no calibration.
     """
@@ -108,15 +129,15 @@ def integer_attention(
     bias = mask and _read_mask(mask, query)
     magnitude += bias.magnitude if bias else 0
     is_short = all(map(is_narrow, (query, key, value))) and magnitude <= _MAX_INT16_SCORE
-    dtype, step = (I16, magnitude / MAX_I16) if is_short else (I32, max(magnitude / ROOMY, 2**-16))
+    dtype, lsb = (I16, magnitude / MAX_I16) if is_short else (I32, max(magnitude / ROOMY, 2**-16))
 
     # Query heads that share a key are just more rows.
     scores = fixed.matrix_product(_stacked(query, stacks), _stacked(swap_last_axes(key), stacks))
     shape = scores.data.shape
-    scores = rescale(scores.times(scale), dtype, step)
+    scores = rescale(scores.times(scale), dtype, lsb)
     scores = scores.reshaped((math.prod(query.shape[:-3]), heads, queries, keys))
     if bias:
-        scores = rescale(fixed.add(scores, bias), dtype, step)
+        scores = rescale(fixed.add(scores, bias), dtype, lsb)
     weights = _exponentials(_below_maximum(scores), quantization_of(value).storage).reshaped(shape)
     sums = fixed.matrix_product(weights, _stacked(value, stacks))
     return _averaged(sums, weights, magnitude_of(value), op.output)

@@ -32,45 +32,45 @@ _KNOTS = np.arange(-32768, 32769, SEGMENT)
 _SAMPLES = np.arange(-32768, 32768, 8)
 
 _MAX_ERROR = 64
-"""The most steps of 16 bits by which interpolation may miss: a quarter of one step of 8 bits."""
+"""The most LSBs of 16 bits by which interpolation may miss: a quarter of one LSB of 8 bits."""
 
 _MAX_CHAIN = 64
 
 
-def _steps(x: Fixed, curve: Curve, inputs: Array, scale: float) -> Array:
-    """The curve at integer inputs, in steps of `scale`. It is NaN outside the curve's domain."""
+def _sampled(x: Fixed, curve: Curve, inputs: Array, scale: float) -> Array:
+    """The curve at integer inputs, in LSBs of `scale`. It is NaN outside the curve's domain."""
     with np.errstate(all="ignore"):
         return curve(((inputs - x.zero_point) * x.scale).astype(F32)) / scale
 
 
-def _entries(steps: Array, dtype: DType, zero_point: int = 0) -> Array:
-    return np.clip(np.rint(np.nan_to_num(steps)) + zero_point, *finite_range(dtype)).astype(dtype)
+def _entries(lsbs: Array, dtype: DType, zero_point: int = 0) -> Array:
+    return np.clip(np.rint(np.nan_to_num(lsbs)) + zero_point, *finite_range(dtype)).astype(dtype)
 
 
 def table(x: Fixed, curve: Curve, scale: float, zero_point: int = 0) -> Fixed:
     """`curve(x)` in the width of `x`. On 16 bits, the curve must be smooth."""
     if x.dtype == I8:
-        entries = _entries(_steps(x, curve, np.arange(-128, 128), scale), I8, zero_point)
+        entries = _entries(_sampled(x, curve, np.arange(-128, 128), scale), I8, zero_point)
         return Fixed(tosa.table(x.data, nn.const(entries)), scale, zero_point)
-    entries = _entries(_steps(x, curve, _KNOTS, scale), I16)
+    entries = _entries(_sampled(x, curve, _KNOTS, scale), I16)
     return rescale(Fixed(tosa.table(x.data, nn.const(entries)), scale / SEGMENT), I16, scale)
 
 
 def exact_lookup(x: Fixed, curve: Curve, dtype: DType, scale: float) -> Fixed:
     """`curve(x)` by a GATHER with an entry for each input: slower, but right for any curve."""
     lowest, highest = map(int, finite_range(x.dtype))
-    entries = _entries(_steps(x, curve, np.arange(lowest, highest + 1), scale), dtype)
+    entries = _entries(_sampled(x, curve, np.arange(lowest, highest + 1), scale), dtype)
     indices = nn.cast(x.data, dtype=I32) - lowest
     return Fixed(nn.gather(nn.const(entries), indices, axis=0), scale)
 
 
 def _interpolates_well(x: Fixed, curve: Curve, scale: float, was_narrow: bool) -> bool:
-    entries = _entries(_steps(x, curve, _KNOTS, scale), I16).astype(I32)
+    entries = _entries(_sampled(x, curve, _KNOTS, scale), I16).astype(I32)
     if np.abs(np.diff(entries)).max() > finite_range(I16)[1]:  # TOSA's limit on a slope
         return False
     if was_narrow:  # every input is a knot
         return True
-    exact = np.clip(_steps(x, curve, _SAMPLES, scale), *finite_range(I16))
+    exact = np.clip(_sampled(x, curve, _SAMPLES, scale), *finite_range(I16))
     return not (np.abs(np.interp(_SAMPLES, _KNOTS, entries) - exact) > _MAX_ERROR).any()
 
 

@@ -32,8 +32,8 @@ def quantization_of(value: Value) -> Quantization:
         return q
     if q.storage == U8 and 0 <= zero_point < 256:
         return Quantization.of(I8, q.scale, zero_point - 128, (q.lowest - 128, q.highest - 128))
-    steps = max(q.highest - zero_point, zero_point - q.lowest - 1)
-    return Quantization.of(I16, q.scale * math.ceil(steps / MAX_I16))
+    extent = max(q.highest - zero_point, zero_point - q.lowest - 1)
+    return Quantization.of(I16, q.scale * math.ceil(extent / MAX_I16))
 
 
 def is_fixed_point(value: Value) -> bool:

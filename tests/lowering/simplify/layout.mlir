@@ -35,6 +35,27 @@ func.func @padding_folds(%x: tensor<1x3x4x2xf32>) -> tensor<1x4x6x2xf32> {
   func.return %2 : tensor<1x4x6x2xf32>
 }
 
+// CHECK-LABEL: @padding_folds_through_a_reshape(
+// CHECK-NOT: nn.pad
+// CHECK: nn.conv {{.*}} before = [1, 0], after = [0, 2]
+func.func @padding_folds_through_a_reshape(%x: tensor<1x1x3x4xf32>) -> tensor<1x4x6x2xf32> {
+  %0 = nn.pad %x {before = [0, 0, 1, 0], after = [0, 0, 0, 2]} : tensor<1x1x4x6xf32>
+  %1 = nn.reshape %0 {shape = [1, 4, 6, 1]} : tensor<1x4x6x1xf32>
+  %2 = nn.constant dense<[[[[2.0]]], [[[4.0]]]]> : tensor<2x1x1x1xf32>
+  %3 = nn.conv %1, %2 {strides = [1, 1], before = [0, 0], after = [0, 0], dilations = [1, 1]} : tensor<1x4x6x2xf32>
+  func.return %3 : tensor<1x4x6x2xf32>
+}
+
+// CHECK-LABEL: @padding_before_a_merge_stays(
+// CHECK: nn.pad
+func.func @padding_before_a_merge_stays(%x: tensor<1x1x3x4xf32>) -> tensor<1x2x12x2xf32> {
+  %0 = nn.pad %x {before = [0, 0, 1, 0], after = [0, 0, 0, 2]} : tensor<1x1x4x6xf32>
+  %1 = nn.reshape %0 {shape = [1, 2, 12, 1]} : tensor<1x2x12x1xf32>
+  %2 = nn.constant dense<[[[[2.0]]], [[[4.0]]]]> : tensor<2x1x1x1xf32>
+  %3 = nn.conv %1, %2 {strides = [1, 1], before = [0, 0], after = [0, 0], dilations = [1, 1]} : tensor<1x2x12x2xf32>
+  func.return %3 : tensor<1x2x12x2xf32>
+}
+
 // CHECK-LABEL: @padding_with_ones_stays(
 // CHECK: nn.pad
 func.func @padding_with_ones_stays(%x: tensor<1x3x4x2xf32>) -> tensor<1x4x4x2xf32> {

@@ -36,7 +36,8 @@ def rescaled(op: TensorOp, inputs: Array) -> Array:
 
 
 def bounds(value: Value, depth: int = _DEPTH) -> Interval:
-    whole = Interval(*map(int, finite_range(value.type.storage)))
+    lowest, highest = finite_range(value.type.storage)
+    whole = Interval(int(lowest), int(highest))
     if value.constant:
         return Interval(int(compact(value.array).min()), int(compact(value.array).max()))
     if depth == 0 or value.kind is None:

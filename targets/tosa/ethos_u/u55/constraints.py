@@ -132,8 +132,9 @@ def _filter(op: TensorOp) -> str | None:
 
 def has_argmax(shape: Shape, axis: int, dtype: DType) -> bool:
     """Only Vela's `ethos_u55_constraints.cpp` says that it must have 8 bits."""
-    is_image = len(shape) <= 4 and math.prod(shape[:-3]) == 1 and math.prod(shape[:-1]) <= MAX_AXIS
-    return is_image and axis == len(shape) - 1 and shape[-1] <= MAX_ARGMAX_DEPTH and dtype == I8
+    pixels, depth = math.prod(shape[:-1]), shape[axis]
+    is_image = len(shape) <= 4 and math.prod(shape[:-3]) == 1 and pixels <= MAX_AXIS
+    return is_image and axis == len(shape) - 1 and depth <= MAX_ARGMAX_DEPTH and dtype == I8
 
 
 @_checks(tosa.argmax)
@@ -166,7 +167,7 @@ def has_transpose(shape: Shape, perm: Shape, dtype: DType) -> bool:
     if order[-2:] == (-1, -2) and list(order[:-2]) == sorted(order[:-2]):
         return len(shape) <= 4 and max(math.prod(shape[:-2]), *shape[-2:]) <= MAX_AXIS
     is_known = len(shape) <= 4 and is_image and order[-3:] in ((-2, -3, -1), (-1, -2, -3))
-    return is_known and max(shape) <= MAX_AXIS and shape[-1] <= MAX_AXIS // 4
+    return is_known and max(shape) <= MAX_AXIS and math.prod(shape[-1:]) <= MAX_AXIS // 4
 
 
 @_checks(tosa.transpose)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
@@ -101,7 +102,8 @@ def lay_kernel_flat(x: Value, weight: Value | None, op: TensorOp) -> Value | Non
         window = {name: sizes[::-1] for name, sizes in window_of(op).items()}
         return nn.transpose(like(op, image, *weights, *parameters[1:], **window), perm=_SWAP_SPACE)
     if op.kind is nn.conv:
-        return unfold_kernel.body(x, weight, parameters[1] if parameters[1:] else None, op)
+        bias = parameters[1] if parameters[1:] else None
+        return cast(Value, unfold_kernel.body(x, weight, bias, op))
     require(min(kernel) > 1, "its window has one axis")
     return like(op, like(op, x, **without_axis(op, 1)), **without_axis(op, 2))
 

@@ -1,12 +1,17 @@
 """The memory system, the SRAM budget, and what becomes of a failure in Vela."""
 
+import csv
+from pathlib import Path
+
 import pytest
 import torch
+from ethosu.vela import vela
 from torch import nn
 
 import fxdsl
 from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.driver.registry import find_target
+from fxdsl.targets.tosa.ethos_u import scheduling
 from tests.support import export
 from tests.targets.tosa.ethos_u.streams import operations
 
@@ -106,3 +111,32 @@ def test_an_op_that_vela_rejects_is_found_by_bisection():
         find_target(U55).emit(plain.module)
     (refusal,) = caught.value.refusals
     assert (refusal.op.split("(")[0], refusal.location.module) == ("tosa.avg_pool2d", "1")
+
+
+def test_velas_core_reports_what_its_command_line_does(build, tmp_path):
+    """`vela.py` reads tables and fields that are no public API, and is their only reader."""
+    artifact = build(optimise="size")
+    artifact.save(file := tmp_path / "model.tosa")
+    flags = f"--accelerator-config={U55} --config=Arm/vela.ini --memory-mode=Shared_Sram"
+    flags += " --system-config=Ethos_U55_High_End_Embedded --optimise=Size --output-format=raw"
+    assert vela.main([str(file), f"--output-dir={tmp_path}", *flags.split()]) == 0
+    (summary,) = tmp_path.glob("*_summary*.csv")
+    (row,), own = csv.DictReader(summary.read_text().splitlines()), costs(artifact)
+    assert (own["cycles"], own["macs"]) == (float(row["cycles_total"]), float(row["nn_macs"]))
+    assert own["sram_bytes"] == float(row["sram_memory_used"]) * 1024
+    sources = Path(fxdsl.__file__).parent.glob("targets/tosa/**/*.py")
+    assert [path.name for path in sources if "ethosu.regor" in path.read_text()] == ["vela.py"]
+
+
+def test_a_long_recurrence_is_refused_at_once(monkeypatch):
+    monkeypatch.setitem(scheduling._MOST_OPERATORS, False, 20)
+    x = torch.randn(1, 8, 4)
+    with pytest.raises(CompileError, match="fewer time steps"):
+        fxdsl.compile(
+            nn.GRU(4, 4, batch_first=True),
+            (x,),
+            target=U55,
+            quantize="int8",
+            calibration=[(x,)],
+            check=False,
+        )

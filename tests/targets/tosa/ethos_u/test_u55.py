@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 
 import fxdsl
@@ -13,6 +14,7 @@ from tests.targets.tosa.ethos_u.streams import operations
 U55 = "ethos-u55-128"
 EDGES = torch.tensor([-(2**31), 2**31 - 1, -1, 0, 1, 127, 128, -129, 255, 2**15, -6, 6, 7])
 WORDS = torch.cat([EDGES, torch.randint(-(2**31), 2**31, (51,))]).int()
+QUANTIZED = torch.ops.quantized_decomposed
 BYTES = torch.arange(-128, 128, dtype=torch.int8)
 
 # The mode of an elementwise operation, and fields of the precision registers, as Vela's
@@ -130,6 +132,24 @@ def test_a_refusal_names_the_op_of_the_model():
 def test_a_uint16_input_is_carried_in_a_type_that_the_runtime_takes(target):
     artifact = exact(lambda x: x.int() + 1, WORDS.to(torch.uint16), target=target)
     assert artifact.report()["methods"]["forward"]["inputs"][0]["dtype"] == "int32"
+
+
+def test_a_quantized_uint16_input_is_carried_as_int16():
+    def model(x):
+        how = 1e-4, 30_000, 0, 65_535, torch.int32
+        for function in (torch.clone, torch.tanh):
+            x = QUANTIZED.dequantize_per_tensor(
+                QUANTIZED.quantize_per_tensor(function(x), *how), *how
+            )
+        return x
+
+    artifact = assert_on_target(U55, model, (torch.randn(64).clamp(-2, 2),), 60)
+    assert artifact.report()["methods"]["forward"]["inputs"][0]["dtype"] == "int16"
+
+
+def test_what_the_npu_lacks_can_be_left_to_the_cpu():
+    artifact = assert_on_target(U55, lambda x: ((x >> 1) ^ 5) >> 1, (WORDS,), 200, fallback=True)
+    assert "U55 has no bitwise ops" in str(artifact.report())
 
 
 def test_a_camera_frame_costs_one_pass():
