@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.files import file_errors
 from fxdsl.frontend.screening import screened
-from fxdsl.frontend.torch_internals import tracing_lock
+from fxdsl.frontend.serde import deserialized, dtype_numbered
 
 _HOW_TO_SAVE = "write one with torch.export.save(torch.export.export(model, inputs), path)"
 
@@ -39,8 +39,6 @@ def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
 
 
 def _load(archive: zipfile.ZipFile) -> ExportedProgram:
-    from torch._export.serde import schema, serialize
-
     # All files stand in one folder, named as the archive was when it was saved.
     members = {name.partition("/")[2]: name for name in archive.namelist()}
     if "models/model.json" not in members:
@@ -54,10 +52,7 @@ def _load(archive: zipfile.ZipFile) -> ExportedProgram:
         raise CompileError("this version of the .pt2 format is not supported")
     described = screened(json.loads(read("models/model.json")))
     weights, constants = (_tensors(read, kind, members) for kind in ("weights", "constants"))
-    with tracing_lock:  # the deserializer keeps global state too
-        program = serialize._dict_to_dataclass(schema.ExportedProgram, described)
-        deserializer = serialize.ExportedProgramDeserializer()
-        return deserializer.deserialize(program, weights, constants, _example_inputs(read))
+    return deserialized(described, weights, constants, _example_inputs(read))
 
 
 def _unpickled_tensors(data: bytes) -> Any:
@@ -72,8 +67,6 @@ def _example_inputs(read: Reader) -> Any:
 
 
 def _tensors(read: Reader, kind: str, members: dict[str, str]) -> dict[str, torch.Tensor]:
-    from torch._export.serde.serialize import deserialize_scalar_type
-
     if (older := f"data/{kind}/model.pt") in members:
         return _unpickled_tensors(read(older))
     tensors, buffers = {}, {}
@@ -83,7 +76,7 @@ def _tensors(read: Reader, kind: str, members: dict[str, str]) -> dict[str, torc
             raise CompileError(f"'{name}' is a pickled object, which could run code: {advice}")
         meta, file = entry["tensor_meta"], entry["path_name"]
         shape, strides = ([n["as_int"] for n in meta[key]] for key in ("sizes", "strides"))
-        dtype = deserialize_scalar_type(meta["dtype"])
+        dtype = dtype_numbered(meta["dtype"])
         if file not in buffers:  # tied weights share one
             buffers[file] = bytearray(read(f"data/{kind}/{file}"))
         if 0 in shape:

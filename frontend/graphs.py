@@ -19,15 +19,14 @@ from fxdsl.frontend import control_flow
 from fxdsl.frontend.aten.complex import is_linear, on_each_part
 from fxdsl.frontend.complex_values import Complex, ComplexType, restored, stored
 from fxdsl.frontend.expansion import constant_of, expand, run_on_constants
-from fxdsl.frontend.locations import describe_call, location_of_node, node_at
+from fxdsl.frontend.locations import describe_call, location_of_node
 from fxdsl.frontend.mutation import Writes, functional_form
-from fxdsl.frontend.operands import Scalar, cast, full
+from fxdsl.frontend.operands import Opaque, Scalar, cast, full
 from fxdsl.frontend.scalars import calculate, is_arithmetic, scalar_type
 from fxdsl.frontend.sizes import DataDependent, Sizes
 from fxdsl.frontend.steps import FlatGraph, Step
-from fxdsl.frontend.subclasses import Wrapper
 from fxdsl.frontend.table import entry_for, refuse_unless
-from fxdsl.frontend.torch_internals import HigherOrderOperator, OpOverload, pytree
+from fxdsl.frontend.torch_internals import HigherOrderOperator, OpOverload, pytree, qualified_name
 
 refused = declare_op(
     "nn.refused", doc="Stands for a result of a node that could not be imported.", folds=False
@@ -46,10 +45,6 @@ class GraphImporter:
         self.sizes = Sizes()
         self.refusals: dict[Node, Refusal] = {}
         self._expanding: list[OpOverload] = []
-
-    def origin(self, location: Location) -> Node | None:
-        """The FX node behind an op's `source`, which rewrites hand on to their new ops."""
-        return node_at(location)
 
     def locate(self, node: Node) -> Location:
         """Gives the ops that follow the place of `node`."""
@@ -81,6 +76,8 @@ class GraphImporter:
             reason = error.message
         except Exception as error:  # an entry may be the user's, or meet arguments it does not know
             reason = f"its entry cannot take these arguments ({first_line(error)})"
+            opaque = (x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Opaque))
+            reason = next((x.refusal for x in opaque), reason)
         self.refusals[step.node] = Refusal(describe_call(step.node), reason, location)
         return _stand_in(step.node.meta.get("val"), self.sizes)
 
@@ -102,15 +99,16 @@ class GraphImporter:
         if not isinstance(op, OpOverload):
             refuse_unless(is_arithmetic(op), _NO_ENTRY)
             return calculate(op, args, example)
-        if isinstance(args[0] if args else None, Wrapper):
-            return args[0].call(op, *args[1:])
+        if args and isinstance(args[0], Opaque):
+            return args[0].call(qualified_name(op), args[1:], partial(self.sizes.type_of, example))
         args = [constant_of(x) if isinstance(x, torch.Tensor) else x for x in args]
         try:
             out = self.sizes.type_of(example)
         except DataDependent:
             if (result := run_on_constants(op, args, kwargs)) is NotImplemented:
                 result = self._call_without_type(step, args, kwargs)
-            self.sizes.learn(example, result)
+            if not isinstance(result, Opaque):
+                self.sizes.learn(example, result)
             return result
         if out is None:
             result = self._call(step, args, kwargs, out)
@@ -176,9 +174,9 @@ class GraphImporter:
         if step.op is hops.while_loop:
             return control_flow.while_loop(*args)
         if step.op is hops.scan:
-            return control_flow.scan(*args, types[len(args[1]) :])
+            return control_flow.scan(args[0], args[1], args[2], args[3], types[len(args[1]) :])
         if step.op is hops.map_impl:
-            return control_flow.scan(args[0], (), *args[1:], types)
+            return control_flow.scan(args[0], (), args[1], args[2], types)
         refuse_unless(step.op is hops.associative_scan, _NO_ENTRY)
         return control_flow.associative_scan(*args)
 

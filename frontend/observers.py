@@ -36,7 +36,7 @@ def is_observer_buffer(output: Any) -> bool:
     return (
         isinstance(op, OpOverload)
         and schema_of(op).name in FROZEN_OBSERVERS
-        and output.args[1] != 0
+        and bool(output.args[1])
     )
 
 

@@ -1,6 +1,7 @@
 """What entries share: PyTorch's rules for dtypes, scalars and axes, made explicit."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,6 +12,7 @@ import torch
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.evaluation import evaluate
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.symbols import Dim
@@ -25,6 +27,19 @@ class Scalar:
     """A Python number that is not known until run time, held in a tensor of rank 0."""
 
     value: Value
+
+
+class Opaque(ABC):
+    """A tensor that the IR cannot hold, but from which a few ops get one that it can."""
+
+    @property
+    @abstractmethod
+    def refusal(self) -> str:
+        """Why no other op can take it."""
+
+    @abstractmethod
+    def call(self, op: str, args: Sequence[Any], result_type: Callable[[], Any]) -> Any:
+        """The result of the op with this qualified name, on `self` and `args`."""
 
 
 Operand = Value | Scalar | Dim | float
@@ -144,6 +159,8 @@ def as_tensor(x: Any) -> Value:
     """Any result of an entry as one tensor. A complex one gets a last axis of two."""
     if isinstance(x, Complex):
         return x.pairs()
+    if isinstance(x, Opaque):
+        raise CompileError(x.refusal)
     return x if isinstance(x, Value) else cast(x, result_dtype(x))
 
 
@@ -184,7 +201,7 @@ def known(value: Value) -> Array | None:
     while pending:
         top = pending[-1]
         op = top.owner
-        if not isinstance(op, TensorOp) or not (op.kind.is_constant or op.kind.meaning):
+        if not isinstance(op, TensorOp) or not (op.kind.is_constant or op.kind.reference):
             return None
         if not isinstance(top.size, int):
             return None

@@ -13,14 +13,13 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload
-from torch.utils._pytree import SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 from fxdsl.dialects.errors import CompileError
+from fxdsl.frontend.serde import size_functions
+from fxdsl.frontend.torch_internals import HigherOrderOperator, OpOverload, pytree, schema_of
 
 _OP_LIBRARIES = {
     "fxdsl": "fxdsl.frontend.ops",
-    "torchvision": "torchvision",
     "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
     "torchao": "torchao.quantization.quant_primitives",
     "dim_order_ops": "executorch.exir.passes.dim_order_ops_registry",
@@ -120,10 +119,8 @@ def _is_formula(text: str, names: frozenset[str], strings: re.Pattern[str]) -> b
 
 
 def _check_op(name: str) -> None:
-    from torch._export.serde.serialize import _SYM_OPS
-
     if (match := re.fullmatch(r"torch\.ops\.((\w+)\.\w+(\.\w+)?)", name)) is None:
-        _require(name in {f"{op.__module__}.{op.__name__}" for op in _SYM_OPS}, "an op", name)
+        _require(name in size_functions(), "an op", name)
         return
     if match[2] in _OP_LIBRARIES:
         with suppress(ImportError):
@@ -134,7 +131,7 @@ def _check_op(name: str) -> None:
         advice = "import the module that defines it before loading the file"
         raise CompileError(f"the op {match[1]} is not registered: {advice}") from None
     _require(isinstance(op, OpOverload | HigherOrderOperator), "an op", name)
-    if isinstance(op, OpOverload) and any(a.name == "filename" for a in op._schema.arguments):
+    if isinstance(op, OpOverload) and any(a.name == "filename" for a in schema_of(op).arguments):
         raise CompileError(f"{op} would open a file")
 
 
@@ -149,8 +146,8 @@ def _tree(tree: dict[str, Any]) -> dict[str, Any]:
 
 def _needs_no_import(kind: str, context: Any) -> bool:
     if kind == "collections.namedtuple":
-        return context in SERIALIZED_TYPE_TO_PYTHON_TYPE
-    if kind not in SERIALIZED_TYPE_TO_PYTHON_TYPE or not isinstance(context, str):
+        return context in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+    if kind not in pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE or not isinstance(context, str):
         return False
     return _is_plain(json.loads(context))
 

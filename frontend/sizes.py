@@ -15,7 +15,7 @@ from fxdsl.dialects.symbols import Dim, UnknownSize, evaluate_formula, largest, 
 from fxdsl.dialects.types import tensor
 from fxdsl.frontend.complex_values import ComplexType, stored
 from fxdsl.frontend.tensors import to_dtype
-from fxdsl.frontend.torch_internals import guards_of
+from fxdsl.frontend.torch_internals import guards_of, symbol_names
 
 _FORMULAS: dict[str, Any] = {
     **{"Add": lambda *terms: sum(terms), "Mul": lambda *factors: math.prod(factors)},
@@ -52,13 +52,10 @@ def dimensions(program: ExportedProgram) -> dict[str, Any]:
     for name, example in user_inputs(program).items():
         for axis, size in enumerate(getattr(example, "shape", [])):
             if not isinstance(size, int):
-                expression, known = size.node.expr, size.node.shape_env
-                if expression.is_Symbol:
+                if (expression := size.node.expr).is_Symbol:
                     by_place[f"{name}_dim{axis}"] = expression
-                for symbol in expression.free_symbols:
-                    by_symbol[symbol.name] = symbol
-                    for source in known.var_to_sources.get(symbol, ()):
-                        given[known.source_name_to_debug_name.get(source.name, "")] = symbol
+                by_symbol |= {symbol.name: symbol for symbol in expression.free_symbols}
+                given |= symbol_names(size)
     return {k: v for k, v in given.items() if k.isidentifier()} | by_place | by_symbol
 
 

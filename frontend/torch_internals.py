@@ -45,6 +45,16 @@ def is_vmap_marker(target: Any) -> bool:
     return getattr(target, "__module__", "") == "torch._functorch.predispatch"
 
 
+def symbol_names(size: torch.SymInt) -> dict[str, Any]:
+    """The symbols in a dynamic size, by the names of their `torch.export.Dim`s."""
+    known = size.node.shape_env
+    return {
+        known.source_name_to_debug_name.get(source.name, ""): symbol
+        for symbol in size.node.expr.free_symbols
+        for source in known.var_to_sources.get(symbol, ())
+    }
+
+
 def registered_decomposition(op: OpOverload) -> Callable[..., Any] | None:
     from torch._decomp import decomposition_table
 

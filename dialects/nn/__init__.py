@@ -12,6 +12,6 @@ from fxdsl.dialects.nn.movement import *
 from fxdsl.dialects.nn.reductions import *
 from fxdsl.dialects.nn.windows import *
 
-COMPUTING_OPS = tuple(kind for kind in KINDS.values() if kind.dialect == "nn" and kind.meaning)
+COMPUTING_OPS = tuple(kind for kind in KINDS.values() if kind.dialect == "nn" and kind.reference)
 """The built-in ops that have a reference implementation: not constants, state or control flow."""
 ELEMENTWISE_OPS = tuple(kind for kind in COMPUTING_OPS if kind.elementwise)

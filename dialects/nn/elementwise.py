@@ -25,7 +25,7 @@ def _op(
     **traits: Any,
 ) -> OpKind:
     infer = broadcasting(allowed, result)
-    fields = {"doc": doc, "infer": infer, "meaning": reference, "elementwise": True}
+    fields = {"doc": doc, "infer": infer, "reference": reference, "elementwise": True}
     return declare_op(f"nn.{name}", operands, **fields, **traits)
 
 

@@ -27,7 +27,7 @@ def _reduction(
         {"axes": Shape},
         doc=doc,
         infer=infer,
-        meaning=lambda x, axes: reduce(x, axis=axes, keepdims=True),
+        reference=lambda x, axes: reduce(x, axis=axes, keepdims=True),
         changes_nothing=lambda x, axes: True,
     )
 

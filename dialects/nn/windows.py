@@ -17,9 +17,6 @@ def receptive_field(kernel: Shape, dilations: Shape) -> Shape:
     return tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations))
 
 
-reach = receptive_field
-
-
 def window_counts(
     space: Shape, kernel: Shape, strides: Shape, before: Shape, after: Shape, dilations: Shape
 ) -> Shape:

@@ -70,8 +70,12 @@ def on_each_part(op: OpOverload, args: Any, kwargs: Any, out: Any, call: Callabl
         return result("real") | result("imag") if out.dtype == BOOL else result("real")
     real, imag = result("real"), result("imag")
     if isinstance(out, list):
-        return [Complex(*(x() if callable(x) else x for x in pair)) for pair in zip(real, imag)]
+        return [Complex(*map(_built, pair)) for pair in zip(real, imag)]
     return Complex(real, imag)
+
+
+def _built(result: Any) -> Any:
+    return result() if callable(result) else result
 
 
 def as_complex(x: Any, dtype: DType) -> Complex:

@@ -45,7 +45,7 @@ def _identity(a: Value, size: int) -> Value:
 
 
 def _triangle(a: Value, upper: bool, diagonal: int = 0) -> Value:
-    below = np.tri(*a.shape[-2:], diagonal - upper, dtype=bool)
+    below = np.tri(a.shape[-2], a.shape[-1], diagonal - upper, dtype=bool)
     return nn.select(nn.const(below ^ upper), a, 0)
 
 

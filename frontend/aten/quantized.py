@@ -205,13 +205,13 @@ def learned_tensor(x: Value, scale: Value, zero_point: Value, *rest: Any) -> Val
 @imports(*FROZEN_OBSERVERS)
 def observe_and_fake_quantize(x: Value, *args: Any, out: Any, **options: Any) -> Any:
     """The op derives its scale from the observed range on each call, so PyTorch does that once."""
-    buffers = [to_torch(np.array(fixed(v, "the observer's state"))) for v in args[:6]]
+    buffers: Any = [to_torch(np.array(fixed(v, "the observer's state"))) for v in args[:6]]
     refuse_unless(not buffers[0].any(), ADVICE_TO_FREEZE)
     _, lowest, highest, axis, *flags = args[6:]
     per_channel = flags[0] if flags else options.get("per_row_fake_quant")
     if buffers[1].any():
         shape = resized((1,) * x.rank, [axis], x.shape[axis]) if per_channel else (1,)
         torch.fused_moving_avg_obs_fake_quant(torch.zeros(shape), *buffers, *args[6:], **options)
-        parameters = (nn.const(to_numpy(buffer)) for buffer in buffers[4:])
-        x = fake_quantize(x, *parameters, axis if per_channel else None, lowest, highest)
+        scale, zero_point = (nn.const(to_numpy(buffer)) for buffer in buffers[4:])
+        x = fake_quantize(x, scale, zero_point, axis if per_channel else None, lowest, highest)
     return [x, only_for_training, *args[2:6]] if isinstance(out, list) else x

@@ -29,7 +29,8 @@ def _fitted(reference: Reference, degree: int) -> Callable[[Value], Value]:
 
     @cache
     def coefficients() -> list[float]:
-        series = chebyshev.chebinterpolate(lambda t: reference(torch.tensor(t)).numpy(), degree)
+        points = chebyshev.chebpts1(degree + 1)
+        series = chebyshev.chebfit(points, reference(torch.tensor(points)).numpy(), degree)
         return chebyshev.cheb2poly(series).tolist()
 
     return lambda t: _polynomial(t, coefficients())

@@ -1,16 +1,29 @@
 """Non-maximum suppression with a fixed number of results, as a loop with one step for each."""
 
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import I32, TensorType, tensor
+from fxdsl.dialects.types import I32, I64, TensorType, tensor
 from fxdsl.frontend.control_flow import scan
-from fxdsl.frontend.operands import broadcast, cast, full, move_axis, narrow, opmath, reshape
-from fxdsl.frontend.table import imports
+from fxdsl.frontend.operands import (
+    Opaque,
+    Scalar,
+    broadcast,
+    cast,
+    full,
+    move_axis,
+    narrow,
+    opmath,
+    reshape,
+)
+from fxdsl.frontend.sizes import DataDependent
+from fxdsl.frontend.table import imports, refuse_unless
 
 _SHORTEST_SIDE = 2.0**-14
 """The least normal float16, which keeps an empty box from dividing by zero."""
@@ -80,8 +93,50 @@ def _below(score: Value) -> Value:
 
 
 @imports("torchvision::nms")
-def torchvision_nms(*_: Any) -> NoReturn:
-    raise CompileError(
-        "its length depends on the inputs, but targets are static: use "
-        "fxdsl.nms(boxes, scores, iou_threshold, count), which fills up with -1"
-    )
+@dataclass(frozen=True)
+class KeptIndices(Opaque):
+    """torchvision's result, whose length depends on the data until it is sliced and padded."""
+
+    boxes: Value
+    scores: Value
+    iou_threshold: float
+    limit: int | None = None
+    fill: int | None = None
+
+    @property
+    def refusal(self) -> str:
+        return (
+            "the length of nms's result depends on the inputs, but targets are static: use "
+            "fxdsl.nms, or F.pad(kept, (0, count), value=-1)[:count]"
+        )
+
+    def call(self, op: str, args: Sequence[Any], result_type: Callable[[], Any]) -> Any:
+        is_plain = self.fill is None and not any(isinstance(arg, str) for arg in args)
+        match op, *args:
+            case "aten::sym_size.int", _ if self.fill is None:
+                found = cast(self._first(self.limit or self.scores.size) >= 0, I64)
+                return Scalar(reshape(nn.sum(found, axes=[0]), ()))
+            case "aten::slice.Tensor", 0, 0 | None, int(end) if end >= 0:
+                limit = min(end, self.limit or end) if self.fill is None else self.limit
+                result = replace(self, limit=limit)
+            case "aten::pad.default", [0, _], "constant", fill if self.fill is None:
+                result = replace(self, fill=int(fill or 0))
+            case "aten::constant_pad_nd.default" | "aten::pad.default", [0, _], *rest if is_plain:
+                result = replace(self, fill=int(rest[0]) if rest else 0)
+            case _:
+                raise CompileError(self.refusal)
+        try:
+            return result._filled(result_type().size)
+        except DataDependent:
+            refuse_unless(result.fill is None or self.fill is None, self.refusal)
+            return result
+
+    def _first(self, count: int) -> Value:
+        options = self.iou_threshold, count, None, None, tensor((count,), I64)
+        return nms(self.boxes, self.scores, *options)
+
+    def _filled(self, length: int) -> Value:
+        kept = self._first(min(length, self.limit or length))
+        fill = -1 if self.fill is None else self.fill
+        kept = nn.select(kept < 0, fill, kept)
+        return nn.pad(kept, before=[0], after=[length - kept.size], value=fill)

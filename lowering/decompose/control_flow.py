@@ -102,6 +102,7 @@ def inline_control_flow(module: ModuleOp, is_refused: Callable[[TensorOp], bool]
     """Inlines the branches and unrolls the loops that a target refuses."""
     if not any(function.is_private for function in functions(module)):
         return
+    apply_rules(module, RuleSet("dce"), merge=False)  # an unused loop must not be unrolled
     rules = RuleSet.of(CONTROL_FLOW.name, CONTROL_FLOW, NOOPS, FOLDING)
     apply_rules(module, rules, where=lambda op: op.kind not in _CALLEES or is_refused(op))
     for function in reversed(functions(module)):

@@ -21,7 +21,7 @@ def _constant(array: Array, type_: TensorType) -> Value:
     return nn.constant(value=Constant(array), out=type_)
 
 
-@EMPTY.rule(any_op(lambda kind: kind.meaning), quantized=True)
+@EMPTY.rule(any_op(lambda kind: kind.reference), quantized=True)
 def fold_empty(op: TensorOp) -> Value | None:
     """An op with an empty result, or on empty operands alone (an empty sum), becomes a constant."""
     if len(op.outputs) != 1:

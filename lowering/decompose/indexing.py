@@ -11,7 +11,7 @@ from fxdsl.lowering.rules import RuleSet, require
 INDEXING = RuleSet("simplify-indexing")
 
 
-def _flat_indices(x: Value, indices: Value, axis: int) -> Value:
+def flat_indices(x: Value, indices: Value, axis: int) -> Value:
     """Where in the flattened x each index of an elementwise gather or scatter points."""
     indices = nn.cast(around(indices, axis), dtype=I32)
     outer, _, inner = indices.shape
@@ -19,10 +19,13 @@ def _flat_indices(x: Value, indices: Value, axis: int) -> Value:
     return reshaped(indices * inner + starts + positions(inner), indices.size)
 
 
+_flat_indices = flat_indices
+
+
 @INDEXING.rule(nn.gather_elements)
 def gather_elements_to_gather(x: Value, indices: Value, axis: int) -> Value:
     """`gather_elements(x, i)` becomes one `gather` from the flattened `x`, at flat indices."""
-    picked = nn.gather(reshaped(x, x.size), _flat_indices(x, indices, axis), axis=0)
+    picked = nn.gather(reshaped(x, x.size), flat_indices(x, indices, axis), axis=0)
     return reshaped(picked, *indices.shape)
 
 

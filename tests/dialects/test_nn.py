@@ -107,4 +107,4 @@ def test_scales_per_channel_follow_a_slice():
 
 def test_a_clamp_does_not_round_large_integers():
     x = np.array([2**62 + 1, -5])
-    assert nn.clamp.meaning(x, min=0.0).tolist() == [2**62 + 1, 0]
+    assert nn.clamp.reference(x, min=0.0).tolist() == [2**62 + 1, 0]

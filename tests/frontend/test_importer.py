@@ -14,6 +14,7 @@ from fxdsl.dialects import nn as ops
 from fxdsl.dialects.errors import Unsupported
 from fxdsl.dialects.function import all_ops, function_named, functions, verify
 from fxdsl.frontend.importer import ProgramImporter
+from fxdsl.frontend.locations import node_at
 from fxdsl.frontend.programs import as_program
 from fxdsl.frontend.table import imports
 from fxdsl.frontend.tensors import to_numpy, to_torch
@@ -152,7 +153,7 @@ def test_a_partitioner_can_tell_nodes_apart():
     importer = ProgramImporter(export(lambda x: torch.special.airy_ai(x).relu() * 2, [X]))
     assert [node.name for node in importer.refusals] == ["special_airy_ai"]
     fxdsl.run_pipeline(importer.module, "canonicalize")
-    origins = {op.name: importer.origin(op.source).name for op in all_ops(importer.module)}
+    origins = {op.name: node_at(op.source).name for op in all_ops(importer.module)}
     assert (origins["nn.clamp"], origins["nn.mul"]) == ("relu", "mul")
 
 
@@ -276,3 +277,11 @@ def test_weights_without_data_are_refused():
     program = export(nn.Linear(4, 2, device="meta"), [X.to("meta")])
     with pytest.raises(fxdsl.CompileError, match=r"'weight'.*holds data"):
         fxdsl.import_program(program)
+
+
+def test_a_targets_refusal_names_the_models_own_call():
+    def model(x):
+        return (x + 1)[x]
+
+    with pytest.raises(Unsupported, match=r"aten\.index\.Tensor\(int32\[4\], int32\[4\]\).*, as "):
+        fxdsl.compile(Call(model), (torch.arange(4).int(),), target="ethos-u55-128")

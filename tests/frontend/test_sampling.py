@@ -7,8 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fxdsl.frontend.ops import nms
-from tests.support import assert_on_target, canonical, op_counts
+import fxdsl
+from fxdsl import nms
+from tests.support import assert_on_target, canonical, export, op_counts
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,13 @@ def vision():
     sizes = ", ".join(f"int n{i}" for i in range(8))
     tensors = ", ".join(f"Tensor {name}" for name in "xwomb")
     library.define(f"deform_conv2d({tensors}, {sizes}, bool has_mask) -> Tensor")
+    library.define("nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+    library.impl("nms", lambda *args: (kept := nms(*args, len(args[0])))[kept >= 0], "CPU")
+    torch.library.register_fake(
+        "torchvision::nms",
+        lambda x, *_: x.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64),
+        lib=library,
+    )
     library.impl("roi_align", roi_align, "CPU")
     library.impl("deform_conv2d", deform_conv2d, "CPU")
     library.impl(
@@ -172,3 +180,15 @@ def test_nms_on_the_targets(target):
         return nms(boxes, scores, 0.3, 8, 0.6, classes), nms(boxes[0], scores[0] - 1, 0.1, 8)
 
     assert_on_target(target, model, (*boxes_and_scores(2, 40), torch.randint(2, (2, 40))))
+
+
+def test_torchvisions_nms_needs_a_fixed_length(vision):
+    def model(boxes, scores):
+        kept = vision.nms(boxes, scores, 0.2)
+        first = kept[:4]
+        return F.pad(kept, (0, 12), value=-1)[:12], F.pad(first, (0, 4 - first.shape[0]))
+
+    canonical(model, boxes_and_scores(10))
+    for unfixed in (lambda *xs: vision.nms(*xs, 0.5), lambda *xs: xs[0][vision.nms(*xs, 0.5)]):
+        with pytest.raises(fxdsl.CompileError, match=r"depends on the"):
+            fxdsl.import_program(export(unfixed, boxes_and_scores(10)))
