@@ -1,7 +1,5 @@
 """Lowering casts, and the ways into and out of quantized types."""
 
-import numpy as np
-
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import (
@@ -22,7 +20,7 @@ from fxdsl.dialects.types import (
 )
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn
-from fxdsl.targets.qnn.encodings import has_full_range, in_float, native
+from fxdsl.targets.qnn.encodings import has_full_range, in_float, native, real_range
 from fxdsl.targets.qnn.limits import require_ranks, require_sizes
 
 CONVERSIONS = RuleSet("lower-conversions-to-qnn")
@@ -83,7 +81,7 @@ def quantize(x: Value, type_: TensorType) -> Value:
     assert goal is not None
     if has_full_range(goal):
         return kind(x, out=type_)
-    low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
+    low, high = real_range(goal)
     whole = kind(x, out=type_.with_quant(native(goal)))
     return qnn.Convert(
         qnn.ReluMinMax(whole, min_value=low, max_value=high, out=whole.type), out=type_

@@ -46,6 +46,11 @@ def has_full_range(quantization: Quantization) -> bool:
     return quantization.lowest <= lowest + 1 and quantization.highest == highest
 
 
+def real_range(grid: Quantization) -> tuple[float, float]:
+    low, high = grid.dequantize(np.array([grid.lowest, grid.highest])).tolist()
+    return low, high
+
+
 def is_wide(value: Value) -> bool:
     return value.quant is not None and value.type.storage.itemsize == 2
 
@@ -215,5 +220,4 @@ def _second_factor(value: Value) -> Quantization:
     assert given is not None
     if given.storage == U8 or given.zero_point == 1 << 15:
         return given
-    low, high = given.dequantize(np.array([given.lowest, given.highest]))
-    return covering(U16, float(low), float(high), symmetric=True)
+    return covering(U16, *real_range(given), symmetric=True)

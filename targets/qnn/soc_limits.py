@@ -15,7 +15,7 @@ from fxdsl.lowering.rules import RuleSet
 from fxdsl.quantization.formats import covering
 from fxdsl.quantization.weights import real_array
 from fxdsl.targets.qnn import dialect as qnn
-from fxdsl.targets.qnn.encodings import is_wide
+from fxdsl.targets.qnn.encodings import is_wide, real_range
 
 NARROW_FACTORS = RuleSet("narrow-factors")
 """For V68 and V69."""
@@ -23,10 +23,6 @@ INTEGERS_ONLY = RuleSet("compute-in-integers")
 """For SoCs without float16."""
 
 _AT_THE_PORTS = {qnn.Quantize, qnn.Dequantize, qnn.Reshape}
-
-
-def _range(grid: Quantization) -> list[float]:
-    return grid.dequantize(np.array([grid.lowest, grid.highest])).tolist()
 
 
 @NARROW_FACTORS.rule(nn.matmul, quantized=True)
@@ -38,7 +34,7 @@ def split_second_factor(a: Value, b: Value, op: TensorOp) -> Value | None:
     result = op.output.quant
     if not (a.quant and result and b.quant and b.quant.per_tensor and is_wide(b)):
         return None
-    high = quant.quantize(b, quant=(coarse := covering(U8, *_range(b.quant))))
+    high = quant.quantize(b, quant=(coarse := covering(U8, *real_range(b.quant))))
     lsb = float(coarse.scale)
     rest = nn.sub(b, high, quant=covering(U16, -lsb, lsb, symmetric=True))
     low = quant.quantize(rest, quant=covering(U8, -lsb, lsb, symmetric=True))
@@ -68,7 +64,7 @@ def scale_after_layer_norm(
     unit = rebuild(op, x, ones, quant=covering(U16, -bound, bound))
     if shift is None:
         return nn.mul(unit, scale, out=op.output.type)
-    (low, high), beta = _range(result), real_array(shift)
+    (low, high), beta = real_range(result), real_array(shift)
     scaled = nn.mul(unit, scale, quant=covering(U16, low - beta.max(), high - beta.min()))
     return nn.add(scaled, shift, out=op.output.type)
 
@@ -82,7 +78,7 @@ def clamp_by_extremes(x: Value, min: float, max: float, op: TensorOp) -> Value |
     result = op.output.quant
     if not (x.quant and result and (is_wide(x) or is_wide(op.output))) or (min, max) == (0, np.inf):
         return None
-    low, high = np.clip([min, max], *_range(result)).tolist()
+    low, high = np.clip([min, max], *real_range(result)).tolist()
     return nn.minimum(nn.maximum(x, low, quant=result), high, out=op.output.type)
 
 

@@ -5,6 +5,7 @@ distinct int32 keys. Short rows are left to the decomposition, which compares al
 """
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I32, DType, tensor
 from fxdsl.lowering.decompose.pieces import padded, part, positions, reshaped
@@ -30,9 +31,11 @@ def _downward_rows(x: Value, axis: int, descending: bool, op: TensorOp) -> Value
     """The rows of x, as keys whose largest comes first."""
     require(axis == x.rank - 1 and x.shape[axis] > MAX_PAIRWISE, "it is not a long last axis")
     require(descending or not x.quant, "it sorts quantized numbers upward")
-    longest = _KEYS // (2 if x.is_float else 2 * _LOW_BYTE)
-    require(x.shape[axis] <= longest, f"it sorts more than {longest} elements")
     require_native(qnn.TopK, op)
+    # A `require` would leave it to the sorting network, which HTP takes minutes to compile.
+    if x.shape[axis] > (longest := _KEYS // (2 if x.is_float else 2 * _LOW_BYTE)):
+        refusal = Refusal(op.signature, f"HTP sorts rows of up to {longest} of these", op.source)
+        raise Unsupported("qnn", [refusal], "Sort shorter rows.")
     rows = reshaped(x, x.size // x.shape[axis], x.shape[axis])
     return rows if descending else -rows if x.is_float else -1 - rows
 

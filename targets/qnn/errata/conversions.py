@@ -9,6 +9,7 @@ from fxdsl.lowering.rules import require
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.conversions import quantize, require_quantizable
 from fxdsl.targets.qnn.elementwise import clamp
+from fxdsl.targets.qnn.encodings import real_range
 from fxdsl.targets.qnn.errata.erratum import Errata
 from fxdsl.targets.qnn.errata.reproducer import (
     Reproducer,
@@ -74,7 +75,7 @@ def round_before_quantize(x: Value, op: TensorOp) -> Value | None:
     if x.quant or goal is None or ends_in(op, _READERS_OF_INTEGERS, _MAY_VANISH):
         return None
     require_quantizable(op)
-    low, high = goal.dequantize(np.array([goal.lowest, goal.highest])).tolist()
+    low, high = real_range(goal)
     x = nn.clamp(x, min=low, max=high)
     if goal.storage.itemsize == 1:
         x = nn.round(x / float(goal.scale)) * float(goal.scale)

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import fxdsl
 from fxdsl.dialects.function import all_ops
 from tests.cases import CASES
 from tests.support import assert_on_target, op_counts
@@ -220,3 +221,8 @@ def test_scatter_compares_no_pair_of_a_place_and_an_update(reduce):
     inputs = R(2, 40_000), torch.randint(60, (2, 100)) * 600, R(2, 100)
     module = assert_on_target("qnn", model, inputs, 60).module
     assert max(op.output.size for op in all_ops(module)) == inputs[0].numel()
+
+
+def test_sort_beyond_the_limit_is_refused():
+    with pytest.raises(fxdsl.CompileError, match=r"(?s)test_float\.py:\d+.*rows of up to 32768"):
+        assert_on_target("qnn", lambda n: n.argsort(), [torch.zeros(40_000, dtype=torch.int32)])
