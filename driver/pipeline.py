@@ -40,7 +40,7 @@ def run_pipeline(module: ModuleOp, pipeline: Pipeline) -> None:
 
 @dataclass(frozen=True)
 class Customization:
-    """What the user adds to a pipeline. Passes that are `disabling` are also left out."""
+    """What the user adds to a pipeline. Applying it also leaves out the disabled passes."""
 
     rules: Sequence[Rules] = ()
     """They join `canonicalize`."""

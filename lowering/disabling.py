@@ -7,7 +7,7 @@ from contextvars import ContextVar
 disabled_names: ContextVar[frozenset[str]] = ContextVar("disabled", default=frozenset())
 
 SWITCHES: set[str] = set()
-"""The names of all rules and workarounds defined so far, to tell a misspelt one."""
+"""The names of all rules defined so far, against which `disable=` is checked."""
 
 
 def declare_switch(name: str) -> None:

@@ -68,7 +68,7 @@ class _Rewriter(Builder):
         types: Sequence[TensorType],
         attrs: Mapping[str, Any],
     ) -> Sequence[Value]:
-        # Lowerings ask for the same few constants over and over.
+        # Lowerings ask for the same few constants over and over, so an earlier one is reused.
         if kind.is_constant:
             twin = self.earlier.get((kind, (), attrs_key(attrs), *types))
             if twin is not None and twin.parent is not None:
@@ -92,7 +92,7 @@ class _Rewriter(Builder):
 
     def sweep_multi_root(self) -> bool:
         by_kind, changed = self.rules.multi_root_by_kind, False
-        # A twin of a constant might stand below the place where the new ops are built.
+        # A reused constant might stand below the place where the new ops are built.
         self.earlier = {}
         for op in self.function.ops if by_kind.rules else ():
             for rule in by_kind[op.kind]:

@@ -88,6 +88,7 @@ class Rule:
         self.is_built_in = str(self.body.__module__).startswith("fxdsl.")
         self.kinds: Collection[OpKind]
         """The ops at which matching starts."""
+        # `needs` has the kinds of which one must make an operand, as a quick test before matching.
         self.pattern = self.needs = None
         self.has_several_roots = self.spans_several_ops = False
         self._readers: dict[OpKind, list[Callable[[TensorOp], Any]]] = {}

@@ -196,6 +196,7 @@ class NumericVerifier(Observer):
         return reference.mismatch([got]) and reference.mismatch([got], [want])
 
     def _nearest(self, root: Value, leaves: set[Value]) -> set[Value]:
+        """The values from `root` up to `leaves` that can be recomputed, and not too many."""
         found = [root]
         for value in found:
             if len(found) < _LARGEST_MATCH and all(map(self._is_known, value.inputs)):
@@ -228,7 +229,7 @@ def _are_identical(first: Iterable[Array], second: Iterable[Array]) -> bool:
 
 
 def _origin(before: _Snapshot, after: _Snapshot, mismatch: Mismatch) -> Location:
-    """Where the first value stands that outlived the pass and has a fair share of the error."""
+    """The location of the first value whose SQNR across the pass is within 40 dB of the result's."""
     made = [value for value in after.arrays if value.kind is not None]
     for value in made:
         if (old := before.arrays.get(value)) is not None and old.shape == value.shape:
