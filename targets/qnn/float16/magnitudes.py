@@ -1,20 +1,11 @@
-"""The magnitudes that a function's values have on samples, and those that must survive."""
+"""Which magnitudes of each value must survive, given those that it has on the samples."""
 
 import math
-from collections.abc import Mapping, Sequence
-
-import numpy as np
-import torch
-from xdsl.dialects.builtin import ModuleOp
+from collections.abc import Mapping
 
 from fxdsl.dialects import nn
-from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.frontend.kernels import TorchInterpreter
-from fxdsl.frontend.kernels.quantized import dequantize
-from fxdsl.frontend.tensors import to_torch
-from fxdsl.proof.inputs import Sample
 from fxdsl.targets.qnn.float16.constants import MASKING, ends_in, is_huge, is_mask
 from fxdsl.targets.qnn.float16.format import LARGEST
 from fxdsl.targets.qnn.float16.homogeneity import WEIGHTED, degrees, has_pole_at_zero, is_linear
@@ -27,58 +18,6 @@ _MASK_CONTRAST = 2.0**10
 """A smaller constant is a mask too if it is this many times the data that it meets."""
 _DETAIL = 2.0**-2
 """By default, a value needs full precision from its peak down to this share of it."""
-
-
-class _Recorder(TorchInterpreter):
-    def __init__(self, module: ModuleOp) -> None:
-        super().__init__(module)
-        self.seen: dict[Value, Seen] = {}
-
-    def data(self, op: TensorOp) -> torch.Tensor:
-        """Holds no constant beyond its use, so that there is never a second copy of the model."""
-        return dequantize(to_torch(op.attrs["value"].array), op.output.type)
-
-    def observe(self, value: Value, held: torch.Tensor) -> torch.Tensor:
-        if value.is_float and value.size and not value.quant:
-            new = _measure(held, value)
-            old = self.seen.get(value, new)
-            peak, least = max(new.peak, old.peak), min(new.least, old.least)
-            self.seen[value] = old._replace(peak=peak, least=least)
-        return held
-
-
-def _measure(held: torch.Tensor, value: Value) -> Seen:
-    least = math.inf
-    if any(isinstance(user, TensorOp) and has_pole_at_zero(user, value) for user in value.users):
-        least = float(torch.where(held.abs() > 0, held.abs(), math.inf).min())
-    in_memory_order = held.permute(np.argsort(held.stride())[::-1].tolist())
-    low, high = map(float, in_memory_order.aminmax())
-    if math.isfinite(low) and math.isfinite(high):
-        return Seen(max(-low, high), least, max(-low, high), False, False)
-    peak = float(held.abs().nan_to_num(0, 0, 0).max())
-    return Seen(peak, least, peak, bool(held.isnan().any()), bool(held.isinf().any()))
-
-
-def _is_typical(sample: Sample) -> bool:
-    """Examples are often all zeros or ones, which say nothing about magnitudes."""
-    arrays = [array for array in sample if array.size > 1]
-    floats = [array for array in arrays if array.dtype.kind not in "biu"]
-    varies = [bool((array != array.flat[0]).any()) for array in floats or arrays]
-    return all(varies) if floats else any(varies)
-
-
-def observe(module: ModuleOp, function: Function, samples: Sequence[Sample]) -> dict[Value, Seen]:
-    """Runs samples up to the first typical one. A sample that cannot run is passed over."""
-    recorder = _Recorder(module)
-    for sample in samples:
-        try:
-            with torch.no_grad():
-                recorder.run_arrays(sample, function.name)
-        except CompileError:
-            continue
-        if _is_typical(sample):
-            break
-    return recorder.seen
 
 
 def _exempt(function: Function, seen: Mapping[Value, Seen]) -> set[Value]:

@@ -8,24 +8,24 @@ from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import Function, methods
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.lowering.decompose.composites import COMPOSITES
-from fxdsl.lowering.disabling import disabled_names
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.targets.qnn.float16.format import LARGEST
 from fxdsl.targets.qnn.float16.homogeneity import is_scalable
+from fxdsl.targets.qnn.float16.magnitudes import spans
 from fxdsl.targets.qnn.float16.nonfinite import wrong_finiteness_tests
+from fxdsl.targets.qnn.float16.precision import PRECISION, keep_precision
 from fxdsl.targets.qnn.float16.rescaling import Span, fits_as_it_is, rescale
-
-NAME = "fit-float16-range"
 
 
 def range_passes(samples: Samples, target: str) -> list[Pass]:
-    @define_pass(NAME)
+    @define_pass("fit-float16-range", PRECISION)
     def fit(module: ModuleOp) -> None:
-        """Scales by powers of two each value that is too large or too small on the samples."""
-        if NAME in disabled_names.get():
-            return
+        """Scales by powers of two each value that is too large or too small on the samples.
+
+        Where the samples show that HTP's approximations cost accuracy, it picks more precise forms.
+        """
         refusals = [
             refusal
             for function in methods(module)
@@ -46,18 +46,21 @@ def _computes_in_float(op: TensorOp) -> bool:
 
 
 def _fit(module: ModuleOp, function: Function, samples: Sequence[Sample]) -> list[Refusal]:
-    from fxdsl.targets.qnn.float16.magnitudes import observe, spans  # which imports torch
+    from fxdsl.targets.qnn.float16.recorder import observe  # which imports torch
 
-    seen = observe(module, function, samples)
-    if refusals := wrong_finiteness_tests(function, seen):
+    observed = observe(module, function, samples)
+    if refusals := wrong_finiteness_tests(function, observed.values):
         return refusals
-    found = spans(function, seen)
-    while not fits_as_it_is(found) and (opaque := _overflowing_composites(function, found)):
+    found = spans(function, observed.values)
+    while opaque := _overflowing_composites(function, found):
         apply_rules(module, COMPOSITES, merge=False, where=opaque.__contains__)
         if opaque.issubset(function.ops):
             break
-        found = spans(function, observe(module, function, samples))
-    return [] if fits_as_it_is(found) else rescale(function, found)
+        observed = observe(module, function, samples)
+        found = spans(function, observed.values)
+    refusals = [] if fits_as_it_is(found) else rescale(function, found)
+    keep_precision(module, function, observed)
+    return refusals
 
 
 def _overflowing_composites(function: Function, spans: Mapping[Value, Span]) -> set[TensorOp]:

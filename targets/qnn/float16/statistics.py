@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from fxdsl.dialects.ir import TensorOp, Value
+
 
 class Seen(NamedTuple):
     """Of one float value."""
@@ -15,3 +17,18 @@ class Seen(NamedTuple):
     has_nan: bool
     has_infinity: bool
     """These too are of the first sample."""
+
+
+class Scores(NamedTuple):
+    """Of a softmax or an attention: the root mean square of each row's largest score."""
+
+    plain: float
+    centered: float
+    """With the mean of the keys taken off them."""
+
+
+class Observations(NamedTuple):
+    values: dict[Value, Seen]
+    scores: dict[TensorOp, Scores]
+    table_noise: dict[TensorOp, float]
+    """The noise that each fused activation should add to the outputs, as a share of their power."""
