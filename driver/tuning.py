@@ -78,11 +78,6 @@ def tune_lowering(module: ModuleOp, backend: Backend, own: RuleSet) -> Tuned:
         return _Tuner(module, backend, _EFFORTS[effort], own).tune(sites)
 
 
-def tune(module: ModuleOp, backend: Backend, alternatives: RuleSet) -> Choices:
-    own = [rule for rule in alternatives.rules if rule not in backend.target.alternatives().rules]
-    return tune_lowering(module, backend, RuleSet.of("own", *own)).choices
-
-
 def _applies(rule: Rule, op: TensorOp) -> bool:
     return refusal_reason(RuleSet.of(rule.name, rule), op) is None
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fxdsl.targets.estimates import Estimate
-from fxdsl.targets.qnn import htp
+from fxdsl.targets.qnn.socs import SOCS, Soc
 
 MODELLED = ("SA8255", "QCS9100", "SA8797", "SAR2230P")
 """The SoCs that HTP has a cost model for."""
@@ -43,22 +43,22 @@ class _EventData(ctypes.Structure):
     )
 
 
-def is_modelled(soc: htp.Soc) -> bool:
-    return any(htp.SOCS[name].model == soc.model for name in MODELLED)
+def is_modelled(soc: Soc) -> bool:
+    return any(SOCS[name].model == soc.model for name in MODELLED)
 
 
-def nearest_modelled(soc: htp.Soc) -> htp.Soc:
+def nearest_modelled(soc: Soc) -> Soc:
     """`soc`, or the modelled SoC of the nearest architecture, held to the memory of `soc`."""
     if is_modelled(soc):
         return soc
-    stand_ins = (htp.SOCS[name] for name in _STAND_INS)
+    stand_ins = (SOCS[name] for name in _STAND_INS)
     nearest = min(stand_ins, key=lambda other: abs(other.architecture - soc.architecture))
     return nearest._replace(vtcm_megabytes=min(soc.vtcm_megabytes, nearest.vtcm_megabytes))
 
 
-def describe_cycles(by_method: Mapping[str, Cycles], soc: htp.Soc) -> dict[str, Any]:
+def describe_cycles(by_method: Mapping[str, Cycles], soc: Soc) -> dict[str, Any]:
     """The report's sections: `htp` for the first method, and `htp_NAME` for the others."""
-    names = {known.model: name for name, known in htp.SOCS.items()}
+    names = {known.model: name for name, known in SOCS.items()}
     modelled = nearest_modelled(soc)
     source = {"soc": names[modelled.model]}
     if not is_modelled(soc):

@@ -20,8 +20,10 @@ from fxdsl.targets.qnn.float16.statistics import Observations
 
 PRECISION = RuleSet("keep-float16-precision")
 
-_TABLE_NOISE = 1e-5
-"""The noise that fused activations may add to the outputs, as a share of their power: 50 dB."""
+_BY_TABLE = nn.silu, nn.sigmoid, nn.tanh, nn.gelu
+_SMALL_TENSOR = 4096
+_TOLERATED_NOISE, _AIMED_NOISE = 10**-4.2, 10**-5.0
+"""Fused activations may take the outputs down to 42 dB SQNR. Beyond that, they are held to 50."""
 _LARGE_SCORE = 16
 """Where the winning scores are larger than this, HTP's softmax falls below 48 dB SQNR."""
 _LEAST_QUERIES = 16  # with fewer, centring the keys would cost more than the attention
@@ -29,7 +31,7 @@ _LEAST_QUERIES = 16  # with fewer, centring the keys would cost more than the at
 
 def is_fused_activation(op: TensorOp) -> bool:
     """Whether HTP's matrix unit computes `op` by a table as it finishes the layer before it."""
-    if op.kind not in (nn.silu, nn.sigmoid, nn.tanh) or op.is_quantized:
+    if op.kind not in _BY_TABLE or op.is_quantized:
         return False
     x = op.inputs[0]
     while x.kind is not None and x.kind.is_view:
@@ -37,13 +39,18 @@ def is_fused_activation(op: TensorOp) -> bool:
     return x.kind in WEIGHTED
 
 
-@PRECISION.rule(nn.silu, nn.sigmoid, nn.tanh)
+@PRECISION.rule(*_BY_TABLE)
 def unfuse_activation(x: Value, op: TensorOp) -> Value:
-    """`silu(layer)` becomes `silu(max(layer, -20))`, and so do `sigmoid` and `tanh`.
+    """`silu(layer)` becomes `silu(max(layer, -20))`, and so do `sigmoid`, `tanh` and `gelu`.
 
     The bound changes no result, and takes the activation's place in the layer. The table of a
-    fused sigmoid is off by up to 0.004, six times the error of a separate one.
+    fused sigmoid is off by up to 0.004, six times the error of a separate one. On a small tensor,
+    such as a gate, `sigmoid(x)` becomes `exp(min(x, 0)) * sigmoid(abs(x))`, whose small results
+    are precise too.
     """
+    if op.kind in (nn.sigmoid, nn.silu) and x.size <= _SMALL_TENSOR:
+        gate = nn.exp(nn.clamp(x, max=0)) * nn.sigmoid(nn.abs(x))
+        return gate * x if op.kind is nn.silu else gate
     return rebuild(op, nn.clamp(x, min=-20))
 
 
@@ -84,11 +91,13 @@ def keep_precision(module: ModuleOp, function: Function, observed: Observations)
 
 def _noisiest(observed: Observations) -> set[TensorOp]:
     """The fused activations to separate: as few elements as bring the noise within bounds."""
+    if sum(observed.table_noise.values()) < _TOLERATED_NOISE:
+        return set()
     sites = {str(index): op for index, op in enumerate(observed.table_noise)}
 
     def evaluate(choices: Choices) -> Outcome:
         fused = (op for site, op in sites.items() if site not in choices)
-        return Outcome(sum(observed.table_noise[op] for op in fused) - _TABLE_NOISE)
+        return Outcome(sum(observed.table_noise[op] for op in fused) - _AIMED_NOISE)
 
     search = Search(evaluate)
     search.take_until_passing(

@@ -111,6 +111,8 @@ def _table_error(op: TensorOp, x: Tensor) -> Tensor:
     """A ripple of the size and period of the error that the emulator shows."""
     if op.kind is nn.tanh:
         return (4 * x).sin_().mul_(x.abs() < 3.5).mul_(6e-3)
+    if op.kind is nn.gelu:
+        return (4 * x).sin_().mul_(x.abs() < 4).mul_(3e-3)
     ripple = (2 * x).sin_().mul_(x.abs() < 7).mul_(3e-3)
     return ripple.mul_(x) if op.kind is nn.silu else ripple
 

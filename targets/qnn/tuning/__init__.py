@@ -2,15 +2,27 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fxdsl.dialects.function import all_ops
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.qnn.estimates import is_modelled
 from fxdsl.targets.qnn.socs import Soc
+from fxdsl.targets.qnn.tuning import heads, windows
+from fxdsl.targets.qnn.tuning.factors import fold_query_scale
+from fxdsl.targets.qnn.tuning.rows import PAD_ROWS
 
-ALTERNATIVES = RuleSet("htp-alternatives")
+SHAPES = RuleSet.of(
+    "reshape-for-htp",
+    windows.PLAIN,
+    fold_query_scale,
+    heads.PLAIN,
+    doc="Gives convolutions and attention the shapes that fill HTP's tiles.",
+)
+ALTERNATIVES = RuleSet.of("htp-alternatives", windows.ALTERNATIVES, heads.ALTERNATIVES)
 BEFORE_QUANTIZATION: list[Pass] = []
-BEFORE_LOWERING: list[Pass] = []
+BEFORE_LOWERING = [Pass.of_rules(SHAPES), PAD_ROWS]
 
 
 def tunes_by_default(module: ModuleOp, soc: Soc) -> bool:
-    return is_modelled(soc)
+    """A float compile is too quick to pay for trials, and a phone's would need a stand-in's too."""
+    return is_modelled(soc) and any(op.is_quantized for op in all_ops(module))

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import fxdsl
-from fxdsl.targets.qnn import htp
 from fxdsl.targets.qnn.estimates import MODELLED, nearest_modelled
+from fxdsl.targets.qnn.socs import SOCS
 from tests.support import export
 
 PLAIN = {"check": False, "options": {"effort": "off"}}
@@ -35,13 +35,13 @@ def test_a_phone_gets_the_nearest_estimate_on_request():
 
 
 def test_the_stand_in_has_the_nearest_architecture_and_no_more_memory():
-    newest, smallest = (nearest_modelled(htp.SOCS[name]) for name in ("SM8850", "SM8350"))
-    assert (newest.model, newest.vtcm_megabytes) == (htp.SOCS["SA8797"].model, 8)
-    assert (smallest.model, smallest.vtcm_megabytes) == (htp.SOCS["SA8255"].model, 4)
+    newest, smallest = (nearest_modelled(SOCS[name]) for name in ("SM8850", "SM8350"))
+    assert (newest.model, newest.vtcm_megabytes) == (SOCS["SA8797"].model, 8)
+    assert (smallest.model, smallest.vtcm_megabytes) == (SOCS["SA8255"].model, 4)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("soc", htp.SOCS)
+@pytest.mark.parametrize("soc", SOCS)
 def test_every_soc_has_an_estimate(soc):
     inputs = (torch.randn(1, 32, 16, 16),)
     artifact = fxdsl.compile(
