@@ -16,8 +16,23 @@ PLAIN, ALTERNATIVES = RuleSet("split-heads"), RuleSet("head-alternatives")
 _MOST_HEADS = 16  # beyond which the many small ops slow HTP's compiler down too much
 _LARGEST_MASK = 1 << 18
 _WITHIN_A_HEAD = {nn.softmax, nn.layer_norm, nn.rms_norm, nn.slice, nn.concat, nn.amax}
-(heads,) = captures("heads")
+heads, factor = captures("heads factor")
 _MERGED_HEADS = nn.reshape(nn.transpose(heads, perm=(0, 2, 1, 3)))
+
+
+@PLAIN.rule(nn.reshape(nn.transpose(heads * factor, perm=(0, 2, 1, 3))), quantized=True)
+def mask_after_merging_heads(heads: Value, factor: Value, op: TensorOp) -> Value:
+    """`merge(heads * f)` becomes `merge(heads) * f`, for a factor per row that all heads share.
+
+    Attention has one where a mask may hide a whole row.
+    """
+    batch, count, length, size = padded_to(heads.shape, 4)
+    require(heads.size == op.output.size and batch == 1, "it is not one batch of heads")
+    require(padded_to(factor.shape, 4)[1::2] == (1, 1), "the factor differs within a row")
+    require(op.output.shape[-1] == count * size and not factor.constant, "it is no row's mask")
+    rows = reshaped(nn.transpose(heads, perm=(0, 2, 1, 3)), length, count * size)
+    masked = nn.mul(rows, reshaped(factor, factor.size, 1), quant=op.output.quant)
+    return reshaped(masked, *op.output.shape)
 
 
 @PLAIN.rule(_MERGED_HEADS, quantized=True)
@@ -45,14 +60,8 @@ def _by_head(heads: Value, op: TensorOp) -> Value:
     require(op.output.quant == heads.quant, "the merge requantizes")
     splitter = _Splitter(_interior(op))
     require(any(inner.kind is nn.softmax for inner in splitter.interior), "it is no attention")
-
-    def merged(x: Value) -> Value:
-        if x.kind is nn.mul and padded_to(x.inputs[1].shape, 4)[1::2] == (1, 1):
-            factor = splitter.head(x.inputs[1], 1, 0)  # one for all heads, such as a row's mask
-            return like(x.producer, merged(x.inputs[0]), factor)
-        return nn.concat(*(splitter.head(x, 1, index) for index in range(count)), axis=1)
-
-    return reshaped(merged(heads), *op.output.shape)
+    parts = [splitter.head(heads, 1, index) for index in range(count)]
+    return reshaped(nn.concat(*parts, axis=1), *op.output.shape)
 
 
 def _is_small_scores(x: Value) -> bool:

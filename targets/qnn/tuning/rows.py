@@ -29,7 +29,7 @@ Axes = dict[int, int]
 
 @define_pass("pad-rows")
 def PAD_ROWS(module: ModuleOp) -> None:
-    """Pads the rows of linear layers, and of the ops between them, to a multiple of eight."""
+    """Pads the rows of 8-bit linear layers, and of the ops between them, to a multiple of eight."""
     for function in methods(module):
         if plan := _plan(function):
             _pad(function, plan)
@@ -55,7 +55,7 @@ def _plan(function: Function) -> dict[TensorOp, tuple[Axes, int]]:
 
 
 def _rows_of_layer(op: TensorOp) -> list[tuple[int, int]]:
-    if op.kind is not nn.linear:
+    if op.kind is not nn.linear or op.output.type.storage.itemsize > 1:
         return []
     outer = op.output.shape[:-1]
     rows = math.prod(outer)

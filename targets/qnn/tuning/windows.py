@@ -113,8 +113,7 @@ def _repays_the_copy(op: TensorOp) -> bool:
     """Whether folding a sequence pays whatever its length."""
     x, weight, stride = op.inputs[0], op.inputs[1], op.attrs["strides"][-1]
     uses_per_element = weight.size // (x.shape[-1] * stride)
-    is_heavy = uses_per_element >= 512 and x.shape[-1] > 2 * CHANNELS
-    return is_heavy or (stride == 1 and not op.is_quantized)
+    return not op.is_quantized and (stride == 1 or uses_per_element >= 512)
 
 
 @PLAIN.rule(nn.conv, quantized=True)
@@ -128,7 +127,7 @@ def fold_sequence_into_rows(op: TensorOp) -> Value | None:
 
 @ALTERNATIVES.rule(nn.conv, quantized=True)
 def fold_light_sequence(op: TensorOp) -> Value | None:
-    """As `fold-sequence-into-rows`, for a layer so light that the copy may cost more."""
+    """As `fold-sequence-into-rows`, for integer and light layers, whose copy may cost more."""
     return None if _repays_the_copy(op) else _fold_sequence(op)
 
 

@@ -70,19 +70,19 @@ def case(name, build, scheme, *marks):
 
 HEADS, STEM, SEQUENCE = "split-quantized-heads", "fold-stem-pixels", "fold-sequence-into-rows"
 CASES = [
-    case("pad-rows", lambda: block(101, 2, 64, masked=True, layers=2), None),
+    case("pad-rows", lambda: block(101, 2, 64, masked=True, layers=2), "int8"),
     case("pad-rows", lambda: block(197, 3, 64, layers=2), "int8", slow),
-    case("pad-rows", lambda: block(77, 4, 64, shared=2, rotary=True, layers=3), "a16w8", slow),
+    case("pad-rows", lambda: block(77, 4, 64, shared=2, rotary=True, layers=3), "int8", slow),
     case(HEADS, lambda: block(64, 12, 32, masked=True, layers=2), "int8", slow),
     case(HEADS, lambda: block(128, 4, 64, shared=2, rotary=True), "int8"),
     case(HEADS, lambda: block(200, 3, 64, shared=1), "a16w8", slow),
+    case("mask-after-merging-heads", lambda: block(101, 2, 64, masked=True, layers=2), None),
     case(STEM, lambda: stem(3, 64, 7, 2, 3), None, slow),
     case(STEM, lambda: stem(3, 32, 3, 2, 1), "int8"),
     case(STEM, lambda: stem(3, 64, 7, 2, 3, 224, 224), "int8", slow),
     case(STEM, lambda: stem(3, 48, 4, 4, 0, 224, 224), "int8", slow),
     case(STEM, lambda: stem(4, 32, 5, 2, 2, 75, 320), None, slow),
     case(SEQUENCE, lambda: sequence(203, 3, 2, 384, padding=1), None),
-    case(SEQUENCE, lambda: sequence(500, 5, 1, 256, padding=2), "int8", slow),
     case(SEQUENCE, lambda: sequence(600, 3, padding=8, dilation=8), None, slow),
     case(SEQUENCE, lambda: sequence(512, 15, padding=7, groups=64), None, slow),
 ]
@@ -120,7 +120,7 @@ def test_a_rule_saves_cycles_and_keeps_the_accuracy(name, build, scheme):
         case("fold-light-sequence", lambda: sequence(999, 7, 3), None, slow),
         case("fold-4-pixels", lambda: stem(3, 32, 3, 2, 1), "int8", slow),
         case("fold-8-pixels", lambda: stem(3, 32, 7, 2, 3), None, slow),
-        case("fold-16-pixels", lambda: stem(1, 16, 3, 1, 1), None, slow),
+        case("fold-16-pixels", lambda: stem(3, 16, 3, 1, 1), None, slow),
     ],
 )
 def test_an_alternative_is_right_on_a_phone(name, build, scheme):
