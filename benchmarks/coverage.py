@@ -1,7 +1,7 @@
 """Drives PyTorch's own samples of its ops through the targets.
 
-    python -m benchmarks.coverage --ops 'conv|pool' --limit 3     # a few samples of some ops
-    python -m benchmarks.coverage --limit 6 --write docs/coverage.md    # the published tables
+    python -m benchmarks.coverage --write docs/coverage.md          # the published tables
+    python -m benchmarks.coverage --ops 'conv|pool' --limit 3       # more samples of some ops
 
 Verdicts are appended to the --results file, so a sweep goes on where it stopped.
 """
@@ -11,9 +11,11 @@ import json
 import re
 import signal
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from tqdm import tqdm
@@ -28,6 +30,26 @@ SECONDS_PER_CASE = 300
 
 Results = dict[tuple[str, str], Verdict]
 """By case and target."""
+
+
+class Run(NamedTuple):
+    """One target on one suite's samples of some types."""
+
+    suite: str
+    target: str
+    dtypes: list[str]
+
+
+SUITES = {"Core ATen": core_ops, "beyond": other_ops}
+PUBLISHED = [
+    Run("Core ATen", "tosa", DTYPES),
+    Run("Core ATen", "qnn", DTYPES[:1]),
+    *(Run("Core ATen", target, DTYPES[:1]) for target in QUANTIZED),
+    Run("beyond", "tosa", DTYPES[:1]),
+]
+
+Plan = dict[tuple[str, str], list[Case]]
+"""The cases of each suite and target."""
 
 
 class _Judge:
@@ -66,24 +88,28 @@ def _counts(chosen: Iterable[Case], target: str, results: Results) -> Counter[Ou
     return Counter(outcome for outcome in outcomes if outcome != Outcome.EXCLUDED)
 
 
-def summary(chosen: list[Case], targets: list[str], results: Results) -> str:
+def summary(plan: Plan, results: Results) -> str:
     outcomes = [outcome for outcome in Outcome if outcome != Outcome.EXCLUDED]
     rows = []
-    for target in targets:
-        for dtype in ("all", *dict.fromkeys(case.dtype for case in chosen)):
-            counts = _counts((c for c in chosen if dtype in ("all", c.dtype)), target, results)
+    for (suite, target), chosen in plan.items():
+        for dtype in dict.fromkeys(case.dtype for case in chosen):
+            counts = _counts((case for case in chosen if case.dtype == dtype), target, results)
             share = f"{counts[Outcome.RIGHT] / max(counts.total(), 1):.1%}"
-            rows.append([target, dtype, counts.total(), share, *(counts[o] for o in outcomes)])
-    return _table(["target", "type", "samples", "share right", *outcomes], rows)
+            rows.append(
+                [suite, target, dtype, counts.total(), share, *(counts[o] for o in outcomes)]
+            )
+    return _table(["ops", "target", "type", "samples", "share right", *outcomes], rows)
 
 
-def by_op(chosen: list[Case], targets: list[str], results: Results) -> str:
-    def cell(op: str, target: str) -> str:
-        counts = _counts((case for case in chosen if case.op == op), target, results)
-        return ", ".join(f"{counts[o]} {o}" for o in Outcome if counts[o]) or "all excluded"
-
-    ops = dict.fromkeys(case.op for case in chosen)
-    return _table(["op", *targets], ([f"`{op}`", *(cell(op, t) for t in targets)] for op in ops))
+def by_op(plan: Plan, results: Results) -> str:
+    """For each suite and target, the ops with a sample that is not right."""
+    rows = []
+    for (suite, target), chosen in plan.items():
+        for outcome in (o for o in Outcome if o not in (Outcome.RIGHT, Outcome.EXCLUDED)):
+            found = (case.op for case in chosen if results[str(case), target].outcome == outcome)
+            if names := ", ".join(f"`{op}`" for op in dict.fromkeys(found)):
+                rows.append([suite, target, outcome, names])
+    return _table(["ops", "target", "outcome", "entries of `op_db`"], rows)
 
 
 def write_tables(path: Path, tables: dict[str, str]) -> None:
@@ -100,42 +126,51 @@ def _parser() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--targets", nargs="+", choices=[*TOLERANCES, *QUANTIZED], default=list(TOLERANCES))
-    add("--dtypes", nargs="+", default=DTYPES)
+    add("--suites", nargs="+", choices=SUITES, help="in place of the published choice")
+    add("--targets", nargs="+", choices=[*TOLERANCES, *QUANTIZED], help="likewise")
+    add("--dtypes", nargs="+", help="likewise")
     add("--ops", type=re.compile, default="", help="only the ops whose names contain this regex")
-    add("--beyond-core", action="store_true", help="the rest of op_db, in place of Core ATen")
-    add("--limit", type=int, help="at most this many samples per op and type")
+    add("--limit", type=int, default=1, help="the most samples per op and type (default: 1)")
     add("--results", type=Path, default=Path("build/coverage.jsonl"))
     add("--retry", action="store_true", help="judge again whatever was not right")
     add("--write", type=Path, metavar="PAGE", help="update the tables in this page")
     return parser
 
 
+def _plan(options: argparse.Namespace) -> Plan:
+    runs = PUBLISHED
+    if options.suites or options.targets or options.dtypes:
+        pairs = product(options.suites or SUITES, options.targets or TOLERANCES)
+        runs = [Run(suite, target, options.dtypes or DTYPES) for suite, target in pairs]
+    ops = {suite: [*filter(options.ops.search, names())] for suite, names in SUITES.items()}
+    return {(r.suite, r.target): [*cases(ops[r.suite], r.dtypes, options.limit)] for r in runs}
+
+
 def main() -> int:
     options = _parser().parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    ops = filter(options.ops.search, other_ops() if options.beyond_core else core_ops())
-    chosen = list(cases(list(ops), options.dtypes, options.limit))
-    results = read_results(options.results)
+    plan, results = _plan(options), read_results(options.results)
+    pairs = [(case, target) for (_, target), chosen in plan.items() for case in chosen]
     settled = (Outcome.RIGHT, Outcome.EXCLUDED) if options.retry else tuple(Outcome)
     done = {key for key, verdict in results.items() if verdict.outcome in settled}
-    work = [(case, [t for t in options.targets if (str(case), t) not in done]) for case in chosen]
+    work = defaultdict(list)
+    for case, target in pairs:
+        if (str(case), target) not in done:
+            work[case].append(target)
     options.results.parent.mkdir(parents=True, exist_ok=True)
     with options.results.open("a") as file:
-        for case, target, verdict in sweep(tqdm([item for item in work if item[1]], disable=None)):
+        for case, target, verdict in sweep(tqdm(work.items(), disable=None)):
             results[str(case), target] = verdict
             print(json.dumps([str(case), target, *verdict]), file=file, flush=True)
     faults = 0
-    for case in chosen:
-        for target in options.targets:
-            if (verdict := results[str(case), target]).outcome in (Outcome.WRONG, Outcome.CRASHED):
-                faults += 1
-                print(f"{case} on {target}: {verdict.outcome}: {verdict.detail}")
-    print(totals := summary(chosen, options.targets, results))
+    for case, target in pairs:
+        if (verdict := results[str(case), target]).outcome in (Outcome.WRONG, Outcome.CRASHED):
+            faults += 1
+            print(f"{case} on {target}: {verdict.outcome}: {verdict.detail}")
+    print(totals := summary(plan, results))
     if options.write:
-        ops_table = by_op(chosen, options.targets, results)
-        write_tables(options.write, {"summary": totals, "ops": ops_table})
+        write_tables(options.write, {"summary": totals, "ops": by_op(plan, results)})
     return int(faults > 0)
 
 
