@@ -16,7 +16,7 @@ from fxdsl.frontend.aten.layers import matmul
 from fxdsl.frontend.aten.reductions import vector_norm
 from fxdsl.frontend.complex_values import Complex, ComplexType, is_zero
 from fxdsl.frontend.operands import broadcast, cast, full
-from fxdsl.frontend.table import imports_complex
+from fxdsl.frontend.table import imports_complex, refuse_unless
 from fxdsl.frontend.torch_internals import OpOverload, schema_of
 
 _LINEAR = frozenset(
@@ -54,6 +54,7 @@ def on_each_part(op: OpOverload, args: Any, kwargs: Any, out: Any, call: Callabl
         if isinstance(x, torch.dtype):
             return x.to_real()
         if name not in _DATA or x is None:
+            refuse_unless(not isinstance(x, complex), f"'{name}' must be real")
             return x
         if isinstance(x, Value):
             return x if which == "real" else full(x.shape, 0, x.dtype)

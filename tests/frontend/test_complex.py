@@ -9,7 +9,7 @@ from torch import fft
 import fxdsl
 from fxdsl.dialects.function import all_ops
 from fxdsl.frontend.aten import fourier
-from tests.support import Call, assert_on_target, canonical, op_counts
+from tests.support import Call, assert_on_target, canonical, export, op_counts
 
 RANDOM = torch.Generator().manual_seed(0)
 Z, W = (torch.randn(3, 4, dtype=torch.complex64, generator=RANDOM) for _ in range(2))
@@ -29,7 +29,7 @@ def test_arithmetic_and_functions():
     canonical(model, (Z, W, Z.real * 2))
 
 
-@pytest.mark.parametrize("form", ["exported", "decomposed"])
+@pytest.mark.parametrize("form", ["exported", pytest.param("decomposed", marks=pytest.mark.slow)])
 def test_linear_ops_and_products(form):
     def model(z, w, x):
         filled = torch.zeros(3, 6, dtype=z.dtype)
@@ -70,7 +70,7 @@ def test_the_complex_rotary_embedding_is_the_real_one():
     assert signatures[0] == signatures[1]
 
 
-@pytest.mark.parametrize("form", ["exported", "decomposed"])
+@pytest.mark.parametrize("form", ["exported", pytest.param("decomposed", marks=pytest.mark.slow)])
 def test_the_fft_family(form):
     def model(z, x):
         return (
@@ -82,7 +82,9 @@ def test_the_fft_family(form):
     canonical(model, (Z, W.real.clone()), form)
 
 
-@pytest.mark.parametrize("n", [1000, 1031, 2062, 16384])
+@pytest.mark.parametrize(
+    "n", [1000, 1031, *(pytest.param(n, marks=pytest.mark.slow) for n in (2062, 16384))]
+)
 def test_long_transforms_are_factored(n):
     def model(x):
         spectrum = fft.rfft(x)
@@ -129,3 +131,8 @@ def test_a_spectral_mask_on_the_targets(target):
         return torch.istft(spectrum * spectrum.abs().sigmoid(), 64, 16, window=window)
 
     assert_on_target(target, Call(model, window=torch.hann_window(64)), (WAVE,))
+
+
+def test_a_complex_factor_of_a_linear_op_is_refused():
+    with pytest.raises(fxdsl.CompileError, match="'alpha' must be real"):
+        fxdsl.import_program(export(lambda z: z.add(z, alpha=1j), [Z]))

@@ -68,6 +68,7 @@ def test_associative_scans_and_vmap():
     canonical(model, inputs)
 
 
+@pytest.mark.slow
 def test_a_complex_state():
     def model(x, pole):
         def step(state, push):

@@ -28,7 +28,7 @@ def check(model, inputs, target, min_snr, **options):
     return artifact
 
 
-@pytest.mark.parametrize("target", ["tosa", "qnn"])
+@pytest.mark.parametrize("target", ["tosa", pytest.param("qnn", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("config", CONFIGS)
 def test_torchao(config, target):
     model = nn.Sequential(nn.Embedding(50, 256), nn.Linear(256, 256), nn.SiLU(), nn.Linear(256, 50))
@@ -69,6 +69,7 @@ def test_frozen_observers_are_no_state_after_functionalization():
     assert op_counts(module)["nn.read_state"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"is_qat": True}, {"is_dynamic": True}])
 def test_pt2e(options):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack

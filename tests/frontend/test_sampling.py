@@ -148,7 +148,7 @@ def test_deform_conv2d(vision, groups, fields, has_mask):
     canonical(model, (x, weight, offset, mask, torch.randn(6)))
 
 
-@pytest.mark.parametrize("target", ["tosa", "qnn"])
+@pytest.mark.parametrize("target", ["tosa", pytest.param("qnn", marks=pytest.mark.slow)])
 def test_sampling_on_the_targets(vision, target):
     def model(volume, grid, x, rois):
         regions = [vision.roi_align(x, rois, 0.5, 2, 3, ratio, True) for ratio in (2, -1)]

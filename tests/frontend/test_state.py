@@ -296,3 +296,18 @@ def test_state_that_is_no_fixed_tensor_is_refused(step, start):
     with pytest.raises(fxdsl.CompileError, match=r"keeps state in 'h'.*register_buffer"):
         as_program(model, (torch.zeros(3),))
     assert model.h == start
+
+
+def test_compiling_leaves_an_assigned_attribute_as_it_was():
+    model = Keeping(assigned, h=X + 1)
+    artifact = fxdsl.compile(model, (X,), target="tosa", check="always")
+    for _ in range(2):
+        assert_matches(model(X), artifact.run(X), 120)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_what_pytorchs_own_modules_assign_is_no_state():
+    model = nn.Sequential(nn.utils.weight_norm(nn.Linear(3, 3)), nn.LSTM(3, 2))
+    module = fxdsl.import_program(as_program(model, (X,)))
+    assert not any(op.kind is ops.read_state for op in all_ops(module))
+    assert_matches(model(X), Interpreter(module).run([to_numpy(X)]), 100)
