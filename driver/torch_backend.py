@@ -9,6 +9,7 @@ from torch.export.graph_signature import ConstantArgument, OutputKind
 
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.driver.pipeline import Pipeline, run_pipeline
+from fxdsl.driver.torch_fast_paths import write_out_fast_paths
 from fxdsl.frontend.importer import import_program
 from fxdsl.frontend.programs import as_program
 from fxdsl.frontend.torch_module import to_torch
@@ -23,6 +24,7 @@ def backend(
     for name in set(options or ()) - {"passes"}:
         raise unknown_name("option", name, ["passes"])
     passes = (options or {}).get("passes", "canonicalize")
+    write_out_fast_paths(graph)
     # The examples may be symbolic, so each set of sizes is compiled when it is first met.
     by_sizes: dict[Hashable, Compiled] = {}
 

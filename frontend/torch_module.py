@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.graph import CodeGen
+from torch.fx.proxy import GraphAppendingTracer, Proxy
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
@@ -153,17 +154,28 @@ def _trace(method: _Method) -> GraphModule:
     raise CompileError(f"torch cannot trace @{function.name}: {first_line(failure)}") from failure
 
 
+def _check_sizes(argument: Any, value: Value) -> None:
+    message = f"{argument.node.target} must have the shape {list(value.shape)}"
+    torch._assert(argument.ndim == value.rank, message)
+    for axis, size in enumerate(value.shape):
+        if isinstance(size, int):
+            torch._assert(argument.size(axis) == size, message)
+
+
 def _plain(program: torch.export.ExportedProgram, function: Function) -> GraphModule:
     """An ordinary module, with the IR's names for its inputs. A program's own refuses `eval`."""
-    unlifted: Any = program.module()
+    unlifted: Any = program.module(check_guards=False)  # its guards cannot be pickled
     graph = unlifted.graph
     graph.set_codegen(CodeGen())
     arguments = graph.find_nodes(op="placeholder")
+    body = next(node for node in graph.nodes if node.op != "placeholder")
     # The generated code copies each argument to a variable with its node's name.
     taken = SimpleNamespace(self=None, torch=None, **{node.name: None for node in arguments})
     for node, value in zip(arguments, function.inputs):
         node.target = _free_name(value.name_hint or "input", taken)
         setattr(taken, node.target, None)
+        with graph.inserting_before(body):
+            _check_sizes(Proxy(node, GraphAppendingTracer(graph)), value)
     outputs = tuple(graph.output_node().args[0])
     graph.output_node().args = (outputs[0] if len(outputs) == 1 else outputs,)
     return GraphModule(unlifted, graph).eval()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import Builtin, ModuleOp, UnregisteredOp
+from xdsl.dialects.builtin import Builtin, FunctionType, ModuleOp, StringAttr, UnregisteredOp
 from xdsl.dialects.func import Func, FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue, TypeAttribute
 from xdsl.utils.exceptions import ParseError
@@ -143,6 +143,11 @@ class ModuleParser(TextParser):
         place = self.location_at(self.pos)
         with _errors_at(place):
             op = super().parse_operation()
+            if isinstance(op, FuncOp):  # the generic form may give it any properties
+                name, type_ = op.properties.get("sym_name"), op.properties.get("function_type")
+                is_whole = isinstance(name, StringAttr) and isinstance(type_, FunctionType)
+                check(is_whole, "func.func needs a sym_name and a function_type")
+                check(len(op.regions) == 1, "func.func has one region")
         if not (self._written_locations and any(location_of(op))):
             op.location = LocationAttr(place)  # pyright: ignore
         self._places[op] = place if self._own_places else location_of(op)

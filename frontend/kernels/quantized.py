@@ -22,7 +22,8 @@ def fake_quantize(real: Tensor, quant: Quantization) -> Tensor:
     if levels.requires_grad:
         levels = levels.clamp(low, high)
         return (levels + (levels.round() - levels).detach()) * _operand(scale)
-    return levels.clamp_(low, high).round_().mul_(_operand(scale))
+    # Adding zero turns -0.0 into 0.0: integers have no negative zero.
+    return levels.clamp_(low, high).round_().mul_(_operand(scale)).add_(0.0)
 
 
 def quantize(real: Tensor, type_: TensorType) -> Tensor:

@@ -1,7 +1,8 @@
 """The `tosa` dialect: the 75 operators of TOSA 1.0, with the operands that its files have.
 
-Attributes stand in the order of the schema's fields. Only a tensor's stored type counts, so it
-may be quantized or unsigned. TOSA 1.0 has no int64: `i64` holds its 48-bit integers and shapes.
+The comments name the sections of the specification's chapter "Operators". Attributes stand in the
+order of the fields in the schema, `tosa.fbs`. Only a tensor's stored type counts, so it may be
+quantized or unsigned. TOSA 1.0 has no int64: `i64` holds its 48-bit integers and shapes.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -113,6 +114,7 @@ def _move(name: str, operands: str, row: str, attrs: Any = None, types: str = _A
     return _op(name, operands, _each(row, types), getattr(shapes, name), attrs)
 
 
+# "Tensor Operators"
 argmax = _op("argmax", "x", _each("T i32", _NARROW), shapes.argmax, _AXIS | _NAN)
 avg_pool2d = _op(
     "avg_pool2d", "x x_zp y_zp", _each("T T T T", _NARROW), shapes.pool, _POOL | {"acc_type": DType}
@@ -129,12 +131,14 @@ _PRODUCTS = ["i8 i8 i8 i8 i32", "i16 i16 i16 i16 i64", *_each("T T T T f32", _FL
 matmul = _op("matmul", "a b a_zp b_zp", [*_PRODUCTS, "f16 f16 f16 f16 f16"], shapes.matmul)
 max_pool2d = _op("max_pool2d", "x", _each("T T", _NARROW), shapes.pool, _POOL | _NAN)
 
+# "Activation Functions"
 _BOUNDS = {"min_val": float, "max_val": float}
 clamp = _op("clamp", "x", _each("T T", _NARROW), shapes.clamp, _BOUNDS | _NAN)
 erf = _unary("erf")
 sigmoid = _unary("sigmoid")
 tanh = _unary("tanh")
 
+# "Elementwise Binary Operators"
 add = _binary("add", _WIDE)
 sub = _binary("sub", _WIDE)
 mul = _op("mul", "a b shift", _each("T T i8 i32", _INTS) + _each("T T i8 T", _FLOATS), shapes.mul)
@@ -153,6 +157,7 @@ logical_or = _binary("logical_or", "i1")
 logical_xor = _binary("logical_xor", "i1")
 table = _op("table", "x entries", ["i8 i8 i8", "i16 i16 i32"], shapes.table)
 
+# "Elementwise Unary Operators"
 abs = _unary("abs", _WIDE)
 bitwise_not = _unary("bitwise_not", _INTS)
 ceil = _unary("ceil")
@@ -167,11 +172,13 @@ reciprocal = _unary("reciprocal")
 rsqrt = _unary("rsqrt")
 sin = _unary("sin")
 
+# "Elementwise Ternary Operators", "Comparison Operators"
 select = _op("select", "condition a b", _each("i1 T T T", _ALL), shapes.broadcast)
 equal = _binary("equal", _WIDE, row="T T i1")
 greater = _binary("greater", _WIDE, row="T T i1")
 greater_equal = _binary("greater_equal", _WIDE, row="T T i1")
 
+# "Reduction Operators"
 reduce_all = _reduce("all", "i1")
 reduce_any = _reduce("any", "i1")
 reduce_max = _reduce("max", _NUMBERS, _AXIS | _NAN)
@@ -179,6 +186,7 @@ reduce_min = _reduce("min", _NUMBERS, _AXIS | _NAN)
 reduce_product = _reduce("product", _FLOATS)
 reduce_sum = _reduce("sum", _WIDE)
 
+# "Data Layout", "Scatter/Gather Operators", "Image Operators"
 concat = _move("concat", "parts*", "T T", _AXIS)
 pad = _move("pad", "x padding fill", "T i64 T T")
 reshape = _move("reshape", "x shape", "T i64 T")
@@ -191,6 +199,7 @@ scatter = _move("scatter", "values indices updates", "T i32 T T", types=_NUMBERS
 _RESIZES = ["i8 i64 i64 i64 i32", "i16 i64 i64 i64 i64", *_each("T i64 i64 i64 T", _NARROW)]
 resize = _op("resize", "x scale offset border", _RESIZES, shapes.resize, {"mode": str})
 
+# "Type Conversion"
 _CASTS = {
     "i1": _INTS,
     **{name: _ALL.replace(f" {name}", "") for name in _INTS.split()},
@@ -211,6 +220,7 @@ rescale = _op(
     | {"input_unsigned": False, "output_unsigned": False},
 )
 
+# "Data Nodes", "Shape Operators", "Custom Operators"
 identity = _unary("identity", f"{_ALL} i64")
 const = declare_op(
     "tosa.const", "", {"value": Constant, "int4": False}, check=check_data, is_constant=True
@@ -222,6 +232,7 @@ custom = declare_op(
     {"operator_name": str, "domain_name": str, "implementation_attrs": ""},
 )
 
+# "Control Flow Operators"
 cond_if = declare_op(
     "tosa.cond_if", "condition arguments*", {"if_true": str, "if_false": str}, check=nn.cond.check
 )
@@ -229,6 +240,7 @@ while_loop = declare_op(
     "tosa.while_loop", "carried*", {"test": str, "body": str}, check=nn.while_loop.check
 )
 
+# "Variable Operators"
 _VARIABLE = {"name": str}
 variable = declare_op(
     "tosa.variable", "", {"value": Constant} | _VARIABLE, infer=lambda **_: (), has_effect=True

@@ -1,4 +1,4 @@
-"""The result shapes of TOSA's operators, with the ERROR_IF conditions of the specification."""
+"""The result shapes of TOSA's operators, with each one's ERROR_IF conditions in the spec."""
 
 import math
 from typing import Any

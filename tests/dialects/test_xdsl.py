@@ -4,6 +4,8 @@ These also cover each private name in `xdsl_internals.py`.
 """
 
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -176,3 +178,24 @@ def test_a_pdl_pattern_matches_types_and_attributes(tmp_path, axis, last):
     ApplyPDLPass(str(tmp_path / "fuse.mlir")).apply(make_context(), module)
     assert names(module)[-1] == last
     np.testing.assert_allclose(interpret(module, X), expected, atol=1e-6)
+
+
+def test_xdsls_private_names_have_one_home():
+    private = r"(?<!self)\._(type|operands|next_op|prev_op|args|current_token|parser_state)\b"
+    package = Path(nn.__file__).resolve().parents[2]
+    folders = [
+        "cli",
+        "dialects",
+        "driver",
+        "frontend",
+        "lowering",
+        "proof",
+        "quantization",
+        "targets",
+        "workbench",
+    ]
+    files = (path for folder in folders for path in (package / folder).rglob("*.py"))
+    users = {
+        str(path.relative_to(package)) for path in files if re.search(private, path.read_text())
+    }
+    assert users <= {"dialects/xdsl_internals.py"}

@@ -176,6 +176,12 @@ def test_gradients_pass_straight_through_rounding_but_not_clipping():
     assert (rounded.tolist(), x.grad.tolist()) == ([0.5, 63.5], [1, 0])
 
 
+def test_a_quantized_zero_has_no_sign():
+    for needs_gradient in (False, True):
+        x = torch.tensor([-0.1], requires_grad=needs_gradient)
+        assert not fake_quantize(x, Quantization.of(I8, 0.5)).signbit()
+
+
 @define_op("test.sum_and_difference", lambda a, b: (a.type, a.type))
 def sum_and_difference(a, b):
     return a + b, a - b

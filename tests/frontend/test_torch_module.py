@@ -1,6 +1,7 @@
 """`to_torch`, and the `torch.compile` backend on it."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -41,9 +42,10 @@ def test_it_is_an_ordinary_module_with_its_own_weights():
     model, x = torch.nn.Linear(4, 2), torch.randn(3, 4)
     expected, converted = eager(model, [x]), to_torch(fxdsl.import_program(export(model, [x])))
     assert torch.equal(converted.train().eval()(input=x), expected)
+    assert torch.equal(pickle.loads(pickle.dumps(converted))(x), expected)
     strict = torch.export.export(converted, (x,), strict=True)
     assert torch.equal(fxdsl.compile(strict, target="tosa").run(x).round(), expected.round())
-    with pytest.raises(AssertionError, match="Guard failed"):
+    with pytest.raises(AssertionError, match=r"input must have the shape \[3, 4\]"):
         converted(torch.randn(5, 4))
     for buffer in converted.buffers():
         buffer.zero_()
@@ -144,3 +146,17 @@ def test_torch_compile_applies_the_users_rule():
         lambda x: x.sin(), backend=backend, options={"passes": [sine_to_cosine]}
     )
     assert torch.equal(compiled(x), x.cos())
+
+
+@pytest.mark.parametrize("norm_first", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_torch_compile_takes_the_transformer_fast_paths(norm_first):
+    options = {"batch_first": True, "norm_first": norm_first, "activation": "gelu"}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, **options).eval()
+
+    def model(x, padding):
+        causal = torch.ones(4, 4, dtype=torch.bool).triu(1)
+        return layer(x, src_key_padding_mask=padding), layer.self_attn(x, x, x, attn_mask=causal)
+
+    x, padding = torch.randn(2, 4, 8), torch.arange(4) > torch.tensor([[1], [2]])
+    with torch.no_grad():
+        assert_matches(model(x, padding), torch.compile(model, backend=backend)(x, padding), 100)

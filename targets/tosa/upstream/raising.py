@@ -1,6 +1,6 @@
 """From `tosa` back to `nn`, so that another tool's TOSA can be quantized, or run on any target.
 
-The semantics are those of the TOSA 1.0 specification, section 2, "Operators".
+The semantics are those of the TOSA 1.0 specification, chapter "Operators".
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """MLIR's generic form: other tools read it, and what they print reads back with nothing lost."""
 
 import io
+import random
 import re
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from fxdsl.dialects.text.printer import ModulePrinter
 from fxdsl.dialects.text.storage import read_sources, write_stream
 from fxdsl.dialects.types import BOOL, DTYPES, F32, FLOATS, tensor
 from tests.dialects.text.test_round_trip import NAMES, module_of
-from tests.dialects.text.test_syntax_fuzz import SEEDS
+from tests.dialects.text.test_syntax_fuzz import SEEDS, mutated, parses
 from tests.support import export
 
 ANY_DIALECT = "--allow-unregistered-dialect"
@@ -64,16 +65,18 @@ def contents(module, locations=False):
 
 
 def awkward_constants(builder):
-    random, arrays = np.random.default_rng(0), []
+    generator, arrays = np.random.default_rng(0), []
     for dtype in DTYPES.values():
         for shape in [(), (0,), (2, 3), (64,), (3, 50)]:
             count = int(np.prod(shape)) * dtype.itemsize
-            bits = random.integers(0, 2 if dtype == BOOL else 256, count, np.uint8)
+            bits = generator.integers(0, 2 if dtype == BOOL else 256, count, np.uint8)
             arrays.append(bits.view(dtype).reshape(shape))
         if dtype in FLOATS:
             rows = [[0, -0.0], [-0.0] * 2, [np.inf, 1], [-np.inf] * 2, [np.nan, 1], [2.0**14, 1e-7]]
             arrays += [np.array(row).astype(dtype) for row in rows]
-    named = [Constant(random.random(99, F32), name) for name in [*NAMES, "0.weight", "_a", "$41"]]
+    named = [
+        Constant(generator.random(99, F32), name) for name in [*NAMES, "0.weight", "_a", "$41"]
+    ]
     return [nn.const(data) for data in (*arrays, *named)]
 
 
@@ -148,3 +151,14 @@ def test_damage_is_refused_at_its_place(old, new, message):
     assert old in text
     with pytest.raises(CompileError, match=message):
         read(text.replace(old, new))
+
+
+@pytest.mark.parametrize("count", [200, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_mutations_give_a_module_or_an_error_with_a_place(count):
+    upstream = (Path(__file__).with_name("samples") / "upstream.mlir").read_text()
+    stateful = parse_module(SEEDS[2])
+    fxdsl.run_pipeline(stateful, "lower-for{target=tosa}")
+    modules = [*map(parse_module, (*SEEDS, upstream)), stateful]
+    seeds, generator = [generic(m, weights=False).decode() for m in modules], random.Random(count)
+    accepted = sum(parses(mutated(generator, seeds)) for _ in range(count))
+    assert count / 50 < accepted < count / 2

@@ -22,8 +22,8 @@ WORDS = r"""
 AWKWARD = [*WORDS.split(), "\x00", "\n", "builtin.module {}", "#a = 1"]
 
 
-def mutated(generator):
-    tokens = TOKEN.findall(generator.choice(SEEDS))
+def mutated(generator, seeds=SEEDS):
+    tokens = TOKEN.findall(generator.choice(seeds))
     for _ in range(generator.choice([1, 1, 2, 4])):
         start = generator.randrange(len(tokens))
         kind = tokens[start][:1].isdigit(), tokens[start][:1].isalpha(), tokens[start][:3] == "nn."
