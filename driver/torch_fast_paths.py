@@ -57,8 +57,8 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
 
 
 _WRITTEN_OUT = {
-    torch._native_multi_head_attention: _attention,
-    torch._transformer_encoder_layer_fwd: _encoder_layer,
+    torch._native_multi_head_attention: _attention,  # pyright: ignore[reportPrivateImportUsage]
+    torch._transformer_encoder_layer_fwd: _encoder_layer,  # pyright: ignore[reportPrivateImportUsage]
 }
 
 

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
-from torch.fx.graph import CodeGen
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.proxy import GraphAppendingTracer, Proxy
 from xdsl.dialects.builtin import ModuleOp
 
@@ -163,19 +162,17 @@ def _check_sizes(argument: Any, value: Value) -> None:
 
 
 def _plain(program: torch.export.ExportedProgram, function: Function) -> GraphModule:
-    """An ordinary module, with the IR's names for its inputs. A program's own refuses `eval`."""
-    unlifted: Any = program.module(check_guards=False)  # its guards cannot be pickled
-    graph = unlifted.graph
-    graph.set_codegen(CodeGen())
-    arguments = graph.find_nodes(op="placeholder")
-    body = next(node for node in graph.nodes if node.op != "placeholder")
+    """An ordinary module, with the IR's input names. A program's own refuses `eval` and pickle."""
+    unlifted, graph = program.module(check_guards=False), Graph()
+    traced = unlifted.graph.find_nodes(op="placeholder")
     # The generated code copies each argument to a variable with its node's name.
-    taken = SimpleNamespace(self=None, torch=None, **{node.name: None for node in arguments})
-    for node, value in zip(arguments, function.inputs):
-        node.target = _free_name(value.name_hint or "input", taken)
-        setattr(taken, node.target, None)
-        with graph.inserting_before(body):
-            _check_sizes(Proxy(node, GraphAppendingTracer(graph)), value)
-    outputs = tuple(graph.output_node().args[0])
-    graph.output_node().args = (outputs[0] if len(outputs) == 1 else outputs,)
+    taken = SimpleNamespace(self=None, torch=None, **{node.name: None for node in traced})
+    arguments: dict[Node, Node] = {}
+    for node, value in zip(traced, function.inputs):
+        setattr(taken, name := _free_name(value.name_hint or "input", taken), None)
+        arguments[node] = graph.create_node("placeholder", name, name=node.name)
+    for node, value in zip(arguments.values(), function.inputs):
+        _check_sizes(Proxy(node, GraphAppendingTracer(graph)), value)
+    outputs: Any = graph.graph_copy(unlifted.graph, arguments)
+    graph.output(outputs[0] if len(outputs) == 1 else tuple(outputs))
     return GraphModule(unlifted, graph).eval()

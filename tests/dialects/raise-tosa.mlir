@@ -30,14 +30,14 @@ func.func @state(%x: tensor<4xf32>) -> tensor<4xf32> {
 // -----
 func.func @shifted(%x: tensor<4xi32>) -> tensor<4xi32> {
   %0 = tosa.const dense<3> : tensor<1xi8>
-  // expected-error {{its zero point or shift is not zero}}
+  // expected-error @+1 {{its zero point or shift is not zero}}
   %1 = tosa.mul %x, %x, %0 : tensor<4xi32>
   func.return %1 : tensor<4xi32>
 }
 
 // -----
 func.func @ignoring(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error {{nn never ignores a NaN}}
+  // expected-error @+1 {{nn never ignores a NaN}}
   %0 = tosa.maximum %x, %x {nan_mode = "IGNORE"} : tensor<4xf32>
   func.return %0 : tensor<4xf32>
 }

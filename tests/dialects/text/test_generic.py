@@ -99,7 +99,9 @@ def everything():
     return module
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize(
+    "tool", [pytest.param(t, marks=[pytest.mark.slow] * ("generic" in t)) for t in TOOLS]
+)
 def test_nothing_is_lost(everything, tool):
     again = read(through(TOOLS[tool], generic(everything)))
     assert contents(again) == contents(everything)

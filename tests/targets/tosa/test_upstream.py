@@ -64,7 +64,13 @@ def compile_for(target, model, inputs, scheme):
     return fxdsl.compile(model, tuple(inputs), target=target, check=False, **options)
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(
+    scope="module",
+    params=[
+        *(name for name in MODELS if name != "a16w4"),
+        pytest.param("a16w4", marks=pytest.mark.slow),
+    ],
+)
 def compiled(request):
     model, inputs, scheme = MODELS[request.param]
     return compile_for("tosa", model, inputs, scheme), model, inputs
@@ -83,6 +89,7 @@ def test_tosa_opt_validates_it_and_its_custom_syntax_reads_back(compiled):
     assert contents(read(through(VALIDATE, generic(module)))) == contents(module)
 
 
+@pytest.mark.slow
 def test_xdsl_opt_loses_nothing(compiled):
     """xDSL's own `tosa` is a subset, without integer products or a branch's arguments."""
     artifact, model, _ = compiled
@@ -98,6 +105,7 @@ def test_a_tosa_file_reads_back_and_gives_the_same_file(compiled, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_file_from_arms_serializer_runs_alike(compiled, tmp_path):
     artifact, _, inputs = compiled
     text = generic(artifact.module).replace(b'"forward"', b'"main"')
@@ -149,7 +157,7 @@ def test_raising_to_nn_keeps_the_results(name):
     ("name", "target", "scheme", "sqnr"),
     [
         ("float", "qnn", None, 50),
-        ("float", "ethos-u85-256", "int8", 20),
+        pytest.param("float", "ethos-u85-256", "int8", 20, marks=pytest.mark.slow),
         ("int8", "ethos-u85-256", None, 20),
         pytest.param("float", "vgf", None, 100, marks=pytest.mark.slow),
     ],
