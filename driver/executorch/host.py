@@ -120,6 +120,23 @@ class Host(torch.nn.Module):
 
 
 @dataclass
+class _Columns(Sequence[Sample]):
+    """Some of the arrays of each sample."""
+
+    rows: Sequence[Sample]
+    columns: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        row = self.rows[index]
+        if isinstance(index, slice):
+            return _Columns(row, self.columns)
+        return [row[column] for column in self.columns]
+
+
+@dataclass
 class Recording:
     """The values that reach the parts of a program when PyTorch runs it on `calls`, in order."""
 
@@ -143,8 +160,7 @@ class Recording:
                     reason = first_line(error)
                     raise CompileError(f"PyTorch cannot run the model: {reason}") from error
                 self._rows = ()
-        columns = [self._columns[node] for node in part.inputs]
-        return Spool([row[column] for column in columns] for row in self._rows)
+        return _Columns(self._rows, [self._columns[node] for node in part.inputs])
 
     def _values(self) -> Iterator[Sample]:
         host = Host(self.program, copied(self.state)[0])

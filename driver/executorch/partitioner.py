@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
@@ -21,7 +22,7 @@ from fxdsl.dialects.ir import Value
 from fxdsl.dialects.nn.shapes import inverse
 from fxdsl.dialects.types import Array, Shape
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.compile import compile
+from fxdsl.driver.compilation import Compilation
 from fxdsl.driver.executorch import internals
 from fxdsl.driver.executorch.compile_specs import target_of
 from fxdsl.driver.executorch.host import Buffer, Recording
@@ -29,7 +30,7 @@ from fxdsl.driver.executorch.partitions import Part, Plan, computing_nodes, writ
 from fxdsl.driver.executorch.reports import merged_proof
 from fxdsl.driver.pipeline import passes_for
 from fxdsl.driver.report import Report
-from fxdsl.driver.request import as_list, as_mapping
+from fxdsl.driver.request import Source, as_list, as_mapping, checked_snr
 from fxdsl.frontend.eager import example_arrays
 from fxdsl.frontend.importer import import_program
 from fxdsl.frontend.sizes import user_inputs
@@ -40,6 +41,7 @@ from fxdsl.frontend.torch_internals import OpOverload, pytree, schema_of
 from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.passes import run_passes
 from fxdsl.lowering.signatures import retype_input
+from fxdsl.proof.errors import VendorError
 from fxdsl.proof.inputs import Sample
 from fxdsl.targets.base import Target
 from fxdsl.targets.dim_orders import DimOrders, request_dim_orders
@@ -80,8 +82,9 @@ class Partitioner(executorch.Partitioner):
         if getattr(self.target.options, "io", "model") != "model":
             raise CompileError("a partitioner cannot change the model's types: 'io' needs compile")
         self._disabled = [*as_list(disable), _RETYPING]
-        arguments = {"check": check, "min_snr": min_snr, "disable": self._disabled}
-        self._compile = partial(compile, target=self.target.in_one_delegate(), **arguments)
+        self._part_target = self.target.in_one_delegate()
+        self._check: bool | Literal["always"] = check
+        self._min_snr = checked_snr(min_snr)
         self._samples = [] if samples is None else [*map(_flat_copy, samples)]
         self._examples: list[Sample] = []
         self._compiled: dict[str, Artifact] = {}
@@ -111,7 +114,7 @@ class Partitioner(executorch.Partitioner):
             if ep.dialect != "EDGE":  # `partition` gets a program without its examples
                 self._examples.append(example_arrays(ep))
             kept = {node.target: None for node in ep.graph.nodes if _is_composite(node.target)}
-            for step in self._plan(ep, self._lower_part).steps if kept else ():
+            for step in self._plan(ep, self._try_part).steps if kept else ():
                 kept.pop(getattr(step, "target", None), None)
             self._kept[ep] = list(kept)
         return self._kept[ep], None
@@ -148,9 +151,11 @@ class Partitioner(executorch.Partitioner):
         converts = self.target.narrows_delegate_integers
         return Plan(program, self.target, compile_part, converts, self._state)
 
-    def _lower_part(self, plan: Plan, part: Part, module: ModuleOp) -> None:
-        with disabling(self._disabled):
-            run_passes(module, passes_for(self.target))
+    def _try_part(self, plan: Plan, part: Part, module: ModuleOp) -> None:
+        """Finds what the rules or the vendor's validator refuse. Other faults may be repaired."""
+        with disabling(self._disabled), suppress(VendorError):
+            run_passes(module, passes_for(self._part_target))
+            self._part_target.emit(module)
 
     def _recording(self, program: ExportedProgram) -> Recording:
         """Methods reach `partition` in the order in which they reached `ops_to_not_decompose`."""
@@ -172,7 +177,7 @@ class Partitioner(executorch.Partitioner):
         calls: Sequence[Sample],
     ) -> Artifact:
         function = function_named(module)
-        taken, given = ([_dim_order(node) for node in side] for side in (inputs, outputs))
+        taken, made = ([_dim_order(node) for node in side] for side in (inputs, outputs))
         if any(taken) and not self.target.narrows_delegate_integers:
             # The runtime passes each input with the model's sizes, and QNN insists on those.
             calls = [[*map(_in_memory_order, call, taken)] for call in calls]
@@ -180,10 +185,17 @@ class Partitioner(executorch.Partitioner):
                 if order:
                     retype_input(function, argument, argument.type, partial(_from_memory, order))
             taken = [()] * len(taken)
-        request_dim_orders(function, DimOrders(taken, given))
-        if self._samples and calls:
-            return self._compile(module, samples={function.name: calls})
-        return self._compile(module, {function.name: calls[0]} if calls else None)
+        request_dim_orders(function, DimOrders(taken, made))
+        given = {function.name: calls} if self._samples and calls else {}
+        example = {function.name: calls[0]} if calls and not given else None
+        return Compilation(
+            Source.of_module(module, example),
+            self._part_target,
+            disable=self._disabled,
+            min_snr=self._min_snr,
+            check=self._check,
+            samples=given,
+        ).run()
 
     def _finish(
         self,

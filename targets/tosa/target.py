@@ -10,7 +10,7 @@ from fxdsl.dialects.errors import CompileError, Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.lowering.conversion import lower
 from fxdsl.lowering.decompose.narrowing import NARROW_SIGNATURES
-from fxdsl.lowering.passes import Pass, define_pass, run_passes
+from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.signatures import QUANTIZE_SIGNATURES
 from fxdsl.quantization.formats import IntegerFormats
@@ -47,7 +47,7 @@ def lowering_pass(rules: RuleSet, target: str) -> Pass:
 
     steps = FLATTEN_HIGH_RANKS, convert, SETTLE_BOUNDARIES
     doc = "Lowers to the `tosa` dialect, and decomposes what TOSA lacks."
-    return Pass("lower-to-tosa", lambda module: run_passes(module, steps), doc, rules=rules)
+    return Pass.sequence("lower-to-tosa", steps, doc, rules=rules)
 
 
 @dataclass

@@ -197,6 +197,18 @@ def test_a_wrong_delegate_is_never_made_unless_the_check_is_off():
         lower(torch.sin, (x,), target)
 
 
+def test_a_composite_that_htps_validator_refuses_is_decomposed_for_the_cpu():
+    @rule(ops.softmax)
+    def lower_softmax_on_any_axis(x, axis, op):
+        return qnn.Softmax(x, axis=axis, out=op.output.type)
+
+    base, x = make_target("qnn"), torch.randn(3, 4)
+    target = replace(base, rules=RuleSet.of("mine", lower_softmax_on_any_axis, base.rules))
+    edge, _ = lower(lambda x: x.exp().softmax(0), (x,), target, check=False)
+    assert cpu_ops(edge) == ["aten._softmax.default"]
+    assert_matches(x.exp().softmax(0), run_on_htp(edge, x), 40)
+
+
 def test_samples_serve_where_executorch_has_no_examples():
     x = torch.randn(2, 8)
     partitioner = fxdsl.Partitioner("qnn", samples=((x + n,) for n in range(3)))

@@ -38,6 +38,7 @@ def test_a_large_model_runs_over_several_contexts(quantize, tmp_path):
         artifact.save(tmp_path / "model.bin")
 
 
+@pytest.mark.slow
 def test_methods_share_the_weights_of_each_context():
     model, others = Layers(), (R(1), torch.tensor([7]))
     inputs = {"prefill": (R(8, 512), *others), "decode": (R(1, 512), *others)}

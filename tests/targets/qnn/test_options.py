@@ -45,6 +45,7 @@ def test_options_reach_the_runtime(tmp_path):
     assert re.fullmatch(r"2\.\d+\.\d+", report["qairt_version"])
 
 
+@pytest.mark.slow
 def test_less_vtcm_spills_more():
     model, x = nn.Sequential(nn.Conv2d(32, 32, 1), nn.Softmax(2)), R(1, 32, 256, 128)
 
