@@ -229,7 +229,7 @@ def _are_identical(first: Iterable[Array], second: Iterable[Array]) -> bool:
 
 
 def _origin(before: _Snapshot, after: _Snapshot, mismatch: Mismatch) -> Location:
-    """The location of the first value whose SQNR across the pass is within 40 dB of the result's."""
+    """The location of the first value whose SQNR over the pass is within 40 dB of the output's."""
     made = [value for value in after.arrays if value.kind is not None]
     for value in made:
         if (old := before.arrays.get(value)) is not None and old.shape == value.shape:

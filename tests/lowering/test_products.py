@@ -45,12 +45,18 @@ def test_linears_inside_multihead_attention(form):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x, w: x @ x.relu().T, lambda x, w: x.expand(2, 4, 4) @ w, lambda x, w: w[0] @ x],
-    ids=["two_activations", "batch_of_weights", "weight_on_the_left"],
+    [lambda x, w: x @ x.relu().T, lambda x, w: x.expand(2, 4, 4) @ w, lambda x, w: w @ x],
+    ids=["two_activations", "batch_of_weights", "batch_on_the_left"],
 )
 def test_product_that_is_no_linear_stays(function):
     counts = op_counts(canonical(Call(function, w=torch.randn(2, 4, 4)), [torch.randn(4, 4)]))
     assert (counts["nn.linear"], counts["nn.matmul"]) == (0, 1)
+
+
+def test_a_weight_on_the_left_is_a_linear():
+    model = Call(lambda x, w: w @ x, w=torch.randn(3, 4))
+    counts = op_counts(canonical(model, [torch.randn(4, 5)]))
+    assert (counts["nn.linear"], counts["nn.matmul"]) == (1, 0)
 
 
 def test_term_per_row_is_no_bias():
