@@ -7,7 +7,7 @@ READY := $(VENV)/.ready
 SYSTEM_PACKAGES := chromium chromium-driver libvulkan1 mesa-vulkan-drivers
 SUDO := $(shell [ "$$(id -u)" = 0 ] || echo sudo)
 
-.PHONY: env system demo test test-slow test-latest lint docs fuzz coverage bench
+.PHONY: env system demo test test-slow test-latest lint docs fuzz coverage bench accuracy
 
 env: $(READY)
 
@@ -53,9 +53,23 @@ fuzz: env
 	$(BIN)/python -m tests.fuzz --target qnn --quantize int8 --graphs 1000
 	$(BIN)/python -m tests.fuzz --target qnn --quantize a16w8 --graphs 1000
 	$(BIN)/python -m tests.fuzz --target ethos-u85-256 --quantize int8 --graphs 1000
+	$(BIN)/python -m tests.fuzz --real-sizes --target qnn --graphs 200
+	$(BIN)/python -m tests.fuzz --real-sizes --target qnn --quantize int8 --graphs 100
+	$(BIN)/python -m tests.fuzz --real-sizes --target qnn --quantize a16w8 --graphs 100
+	$(BIN)/python -m tests.fuzz --real-sizes --target ethos-u55-128 --quantize int8 --graphs 100
+	$(BIN)/python -m tests.fuzz --real-sizes --target ethos-u85-256 --quantize int8 --graphs 100
+	$(BIN)/python -m benchmarks.self_repair
 
 coverage: env
 	$(BIN)/python -m benchmarks.coverage --limit 6 --write docs/coverage.md
+
+# timm needs only torchvision's Python, which must stay out of .venv: it would break transformers.
+accuracy: env
+	$(BIN)/pip install --quiet --constraint constraints.txt \
+		matplotlib tabulate pillow pydot psutil rich scikit-learn
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/accuracy-packages \
+		timm==1.1.0 torchvision==0.28.0 nncf==3.4.0
+	PYTHONPATH=build/accuracy-packages $(BIN)/python -m benchmarks.accuracy $(PHOTOS)
 
 bench: env
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib tabulate

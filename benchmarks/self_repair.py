@@ -7,10 +7,11 @@ import sys
 from collections import Counter
 
 import fxdsl
+from fxdsl.dialects.function import all_ops
 from fxdsl.targets.qnn.errata.catalog import ERRATA
 
 MIN_SNR = {None: 35, "a16w8": 35, "int8": 25, "a16w4": 17}
-"""In dB, by scheme: what each reproducer reaches with its workaround, and misses without."""
+"""In dB, by scheme. A reproducer that brings its own scales counts as int8."""
 
 
 def outcome(name: str) -> tuple[str, str]:
@@ -21,7 +22,10 @@ def outcome(name: str) -> tuple[str, str]:
         artifact = fxdsl.compile(module, inputs, **reproducer.options(), disable=[name])
     except fxdsl.CompileError as error:
         return "refused", " ".join(str(error).split())
-    verdict = fxdsl.judge(artifact, module, [inputs], min_snr=MIN_SNR[reproducer.quantize])
+    scheme = reproducer.quantize or (
+        "int8" if any(op.is_quantized for op in all_ops(module)) else None
+    )
+    verdict = fxdsl.judge(artifact, module, [inputs], min_snr=MIN_SNR[scheme])
     repairs = ", ".join(repair["repair"] for repair in artifact.report()["proof"]["repairs"])
     return (
         "right" if verdict.passes else "wrong",

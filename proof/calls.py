@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fxdsl.dialects.function import Function
-from fxdsl.dialects.types import FLOATS, Array
+from fxdsl.dialects.types import F32, FLOATS, Array
+from fxdsl.proof.decisions import is_mask
 from fxdsl.proof.inputs import Sample, seeded_array
 from fxdsl.proof.rounding import numbers
 
@@ -48,9 +49,19 @@ def varied_inputs(function: Function, example: Sample | None) -> Iterator[Sample
         random.permutation(given.ravel()).reshape(given.shape) if _varies(given) else drawn
         for given, drawn in zip(example or seeded, seeded)
     ]
+    yield [_noise_like(array, random) if array.dtype in FLOATS else array for array in shuffled]
     yield shuffled
     # Such as for a logarithm, and with the example's indices and lengths.
     yield [
         np.asarray(np.abs(new)) if new.dtype in FLOATS else old
         for old, new in zip(example or seeded, shuffled)
     ]
+
+
+def _noise_like(array: Array, random: np.random.Generator) -> Array:
+    """Other numbers with the same mean and deviation, unless the array is a mask or a scalar."""
+    numbers = array.astype(F32)
+    if array.size < 2 or is_mask(numbers) or not np.isfinite(numbers).all():
+        return array
+    noise = random.standard_normal(array.shape, F32) * numbers.std() + numbers.mean()
+    return noise.astype(array.dtype)
