@@ -26,9 +26,9 @@ _LONGEST_ROW = 128
 def sum_by_convolution(x: Value, axes: Shape, op: TensorOp) -> Value | None:
     """A sum over pixels becomes a depthwise kernel of ones over each row, and a sum of the rows.
 
-    Vela would transpose the whole image.
+    Vela would transpose the whole image. A row of 16-bit pixels is rounded to its mean.
     """
-    if x.rank != 4 or axes != (1, 2) or not is_integer_op(op) or not is_narrow(x):
+    if x.rank != 4 or axes != (1, 2) or not is_integer_op(op):
         return None
     batch, height, width, channels = x.shape
     pixels = height * width
@@ -40,7 +40,7 @@ def sum_by_convolution(x: Value, axes: Shape, op: TensorOp) -> Value | None:
     rows = fixed_filter(
         tosa.depthwise_conv2d, image, np.ones((1, width, channels, 1), I8), channels
     )
-    sums = total(rescale(rows, I16, rows.scale), (1,))
+    sums = total(rescale(rows, I16, rows.scale * (1 if is_narrow(x) else width)), (1,))
     return write(sums.times(1 / pixels if op.kind is nn.mean else 1), op.output)
 
 

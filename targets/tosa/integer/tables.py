@@ -1,6 +1,8 @@
 """Functions of one tensor as lookup tables. A whole chain of pointwise ops is one table."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from fxdsl.dialects.types import F32, I8, I16, I32, Array, DType, finite_range
 from fxdsl.lowering.engine import erase_dead
 from fxdsl.lowering.passes import define_pass
 from fxdsl.targets.tosa import dialect as tosa
-from fxdsl.targets.tosa.integer.fixed import Fixed, rescale, to_int16
+from fxdsl.targets.tosa.integer.fixed import MAX_I16, Fixed, rescale, to_int16
 from fxdsl.targets.tosa.integer.values import (
     as_image,
     is_fixed_point,
@@ -29,7 +31,7 @@ Curve = Callable[[Array], Array]
 SEGMENT = 128
 """A 16-bit table has an entry at every so many inputs, and interpolates between them."""
 _KNOTS = np.arange(-32768, 32769, SEGMENT)
-_SAMPLES = np.arange(-32768, 32768, 8)
+_SAMPLES = np.union1d(np.arange(-32768, 32768, 8), np.arange(-512, 512))
 
 _MAX_ERROR = 64
 """The most LSBs of 16 bits by which interpolation may miss: a quarter of one LSB of 8 bits."""
@@ -52,7 +54,10 @@ def table(x: Fixed, curve: Curve, scale: float, zero_point: int = 0) -> Fixed:
     if x.dtype == I8:
         entries = _entries(_sampled(x, curve, np.arange(-128, 128), scale), I8, zero_point)
         return Fixed(tosa.table(x.data, nn.const(entries)), scale, zero_point)
-    entries = _entries(_sampled(x, curve, _KNOTS, scale), I16)
+    return _interpolated(x, _entries(_sampled(x, curve, _KNOTS, scale), I16), scale)
+
+
+def _interpolated(x: Fixed, entries: Array, scale: float) -> Fixed:
     return rescale(Fixed(tosa.table(x.data, nn.const(entries)), scale / SEGMENT), I16, scale)
 
 
@@ -64,14 +69,33 @@ def exact_lookup(x: Fixed, curve: Curve, dtype: DType, scale: float) -> Fixed:
     return Fixed(nn.gather(nn.const(entries), indices, axis=0), scale)
 
 
-def _interpolates_well(x: Fixed, curve: Curve, scale: float, was_narrow: bool) -> bool:
-    entries = _entries(_sampled(x, curve, _KNOTS, scale), I16).astype(I32)
-    if np.abs(np.diff(entries)).max() > finite_range(I16)[1]:  # TOSA's limit on a slope
-        return False
-    if was_narrow:  # every input is a knot
-        return True
-    exact = np.clip(_sampled(x, curve, _SAMPLES, scale), *finite_range(I16))
-    return not (np.abs(np.interp(_SAMPLES, _KNOTS, entries) - exact) > _MAX_ERROR).any()
+def _zoomed_tables(x: Fixed, curve: Curve, scale: float, was_narrow: bool) -> dict[int, Array]:
+    """Tables that add up to the curve, by the factor that scales their input. Empty if none do.
+
+    The first covers all inputs. Each further one holds what those before it miss around zero.
+    """
+    tables: dict[int, Array] = {}
+
+    def missed(inputs: Array) -> Array:
+        exact = np.clip(_sampled(x, curve, inputs, scale), *finite_range(I16))
+        return exact - sum(np.interp(inputs * n, _KNOTS, entries) for n, entries in tables.items())
+
+    zoom = 1
+    while zoom > max(tables, default=0):
+        entries = np.rint(np.nan_to_num(missed(_KNOTS // zoom)))
+        tables[zoom] = entries
+        # Each value of an 8-bit input is a knot.
+        if was_narrow or not (bad := _SAMPLES[np.abs(missed(_SAMPLES)) > _MAX_ERROR]).size:
+            return tables
+        zoom = min(SEGMENT, 1 << max(15 - int(np.abs(bad).max()).bit_length(), 0))
+    return {}
+
+
+def _fitted(x: Fixed, entries: Array, scale: float) -> Fixed:
+    """A table in a scale so much coarser that its entries fit int16, and, for TOSA, its slopes."""
+    largest = max(np.abs(np.diff(entries)).max(), entries.max(), -1 - entries.min())
+    coarser = 1 if largest <= MAX_I16 else math.ceil(largest / (MAX_I16 - 1))
+    return _interpolated(x, np.rint(entries / coarser).astype(I16), scale * coarser)
 
 
 def look_up(source: Value, curve: Curve, like: Value) -> Value:
@@ -80,9 +104,16 @@ def look_up(source: Value, curve: Curve, like: Value) -> Value:
     if x.dtype == result.storage == I8:
         return write(table(x, curve, float(result.scale), int(result.zero_point)), like)
     wide, scale = to_int16(x), float(result.scale) / (SEGMENT if result.storage == I8 else 1)
-    if _interpolates_well(wide, curve, scale, was_narrow=x.dtype == I8):
-        return write(table(wide, curve, scale), like)
-    return write(exact_lookup(x, curve, I16, scale), like)
+    if not (tables := _zoomed_tables(wide, curve, scale, was_narrow=x.dtype == I8)):
+        return write(exact_lookup(x, curve, I16, scale), like)
+    terms = [
+        _fitted(rescale(wide, I16, wide.scale / zoom), entries, scale)
+        for zoom, entries in tables.items()
+    ]
+    if len(terms) > 1:
+        sums = reduce(tosa.add, (rescale(term, I32, scale).data for term in terms))
+        return write(Fixed(sums, scale), like)
+    return write(terms[0], like)
 
 
 class Chain(NamedTuple):

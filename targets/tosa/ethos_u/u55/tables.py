@@ -16,7 +16,7 @@ from fxdsl.targets.tosa.integer.tables import SEGMENT
 
 TABLES = RuleSet("emulate-tables")
 
-_MOST_DEGREES = 7
+_MOST_DEGREES, _MOST_JUMPS = 7, 256
 _ENTRIES = 256
 _MOST_ENTRIES = 4 * _ENTRIES
 """Of a table that is looked up directly. Each further 256 cost as many passes again."""
@@ -114,12 +114,29 @@ def table_by_bytes(x: Value, op: TensorOp) -> Value:
     return tosa.rescale(exact, *tuple(op.inputs)[1:], **op.attrs, out=op.output.type)
 
 
+def _staircase(index: Value, values: Array) -> Value:
+    """`values[index]` in int32, as the sum of its jumps up to `index`."""
+    total, jumps = integer(values[0], index), np.diff(values)
+    for place in np.flatnonzero(jumps):
+        is_past = limited(tosa.sub(index, integer(place, index)), 0, 1)
+        total = tosa.add(tosa.mul(is_past, integer(jumps[place], index), tosa.single(0)), total)
+    return total
+
+
 @TABLES.rule(nn.gather)
 def gather_by_tables(x: Value, indices: Value, op: TensorOp) -> Value | None:
-    """`constants[indices]` of a short vector becomes 8-bit TABLEs, since there is no GATHER."""
-    is_short = x.constant and x.rank == 1 and x.size <= _MOST_ENTRIES and x.type.storage.kind == "i"
-    if not is_short or indices.constant or np.abs(x.array.astype(I64)).max() >= 1 << 22:
+    """`constants[indices]` becomes 8-bit TABLEs for a short vector, since there is no GATHER.
+
+    A long one with few jumps, as `floor` has on 16 bits, becomes a sum of those jumps.
+    """
+    if not x.constant or x.rank != 1 or x.type.storage.kind != "i" or indices.constant:
+        return None
+    values = x.array.astype(I64)
+    is_short = len(values) <= _MOST_ENTRIES
+    is_stepped = 0 < np.count_nonzero(np.diff(values)) <= _MOST_JUMPS
+    if not (is_short or is_stepped) or np.abs(values).max() >= 1 << 22:
         return None
     index = nn.cast(nn.reshape(indices, shape=(1, 1, 1, indices.size)), dtype=I32)
-    picked = _as(Fixed(_looked_up(index, 0, x.array.astype(I64)), 1.0), x.type.storage)
-    return tosa.identity(nn.reshape(picked, shape=op.output.shape), out=op.output.type)
+    wide = _looked_up(index, 0, values) if is_short else _staircase(index, values)
+    picked = nn.reshape(_as(Fixed(wide, 1.0), x.type.storage), shape=op.output.shape)
+    return tosa.identity(picked, out=op.output.type)

@@ -175,3 +175,18 @@ def test_a_cache_that_attention_transposes_stays_an_output():
     how = {"quantize": "int8", "calibration": [inputs], "check": False}
     artifact = fxdsl.compile(export(model, inputs), target=U85, **how)
     assert snr(model(*inputs), artifact.run(*inputs)) > 25
+
+
+@pytest.mark.parametrize(
+    ("function", "low", "high", "tables"),
+    [(F.silu, -300, 2, 2), (torch.sqrt, 0, 9, 2), (torch.tanh, -3, 3, 1), (torch.floor, -9, 9, 0)],
+)
+def test_a_sharp_bend_at_zero_gets_a_finer_table_and_no_gather(function, low, high, tables):
+    x = torch.cat([torch.linspace(low, high, 4000), torch.linspace(0, 0.3, 100)])
+    how = {"quantize": "a16w8", "calibration": [(x,)], "check": False, "min_snr": 5}
+    artifact = fxdsl.compile(export(function, (x,)), target=U85, **how)
+    counts, (ports,) = op_counts(artifact.module), artifact.report()["methods"].values()
+    assert (counts["tosa.table"], counts["tosa.gather"]) == (tables, tables == 0)
+    first, last = ports["inputs"][0]["scale"], ports["outputs"][0]["scale"]
+    if tables:
+        assert (artifact.run(x) - function((x / first).round() * first)).abs().max() < 70 * last

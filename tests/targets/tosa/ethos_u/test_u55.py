@@ -123,6 +123,12 @@ def test_the_last_check_knows_what_plain_tosa_breaks(model, x, feature):
     assert feature in map(missing_feature, all_ops(plain.module))
 
 
+@pytest.mark.parametrize("function", [torch.log, torch.reciprocal, lambda x: (9 * x).floor()])
+def test_a_pole_or_a_jump_needs_no_gather(function):
+    x = torch.linspace(0.013, 1, 97)
+    assert_on_target(U55, function, (x,), 40, quantize="a16w8", calibration=[(x,)])
+
+
 def test_a_refusal_names_the_op_of_the_model():
     with pytest.raises(fxdsl.CompileError, match=r"\.py:\d+.*nn\.xor.*U55 has no bitwise ops"):
         exact(lambda x: x ^ 5, WORDS)

@@ -49,9 +49,9 @@ def test_a_chain_ends_where_another_tensor_joins():
 
 
 @pytest.mark.parametrize("function", [torch.rsqrt, torch.reciprocal, torch.log])
-def test_a_curve_too_steep_to_interpolate_is_looked_up_exactly(function):
+def test_a_curve_too_steep_for_one_table_gets_more(function):
     x = torch.cat([torch.linspace(0.02, 0.2, 200), torch.tensor([10.0])])
-    assert op_counts(check(function, (x,), "a16w8", 42).module)["tosa.gather"] == 1
+    assert op_counts(check(function, (x,), "a16w8", 42).module)["tosa.gather"] == 0
 
 
 @pytest.mark.parametrize("norm", [F.layer_norm, F.rms_norm])
@@ -59,7 +59,7 @@ def test_a_curve_too_steep_to_interpolate_is_looked_up_exactly(function):
 def test_faint_rows_are_normalized_beside_loud_ones(norm, eps):
     x = torch.randn(4, 2048) * torch.tensor([[1], [0.1], [0.01], [0.002]])
     model = Call(lambda x: norm(x, (2048,), eps=eps))
-    # The rows are about 4,000, 400, 40 and 8 steps large, and centring costs one bit.
+    # The rows are about 4,000, 400, 40 and 8 LSBs large, and centring costs one bit.
     rows = zip(model(x), check(model, (x,), "a16w8", 25).run(x), (60, 52, 33, 19))
     assert all(snr(want, got) >= decibels for want, got, decibels in rows)
 
