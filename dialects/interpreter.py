@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.constants import LARGE
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.evaluation import evaluate_all
 from fxdsl.dialects.function import Function, function_named
@@ -46,7 +47,7 @@ class BaseInterpreter(ABC, Generic[T]):
 
     def call(self, function: Function, inputs: Sequence[T]) -> list[T]:
         live = {v: self.observe(v, x) for v, x in zip(function.inputs, inputs, strict=True)}
-        ops = function.ops
+        ops = _with_weights_at_first_use(function.ops)
         last_user = {value: op for op in ops for value in (*op.outputs, *op.inputs)}
         outputs = set(function.outputs)
         for op in ops:
@@ -89,6 +90,16 @@ class BaseInterpreter(ABC, Generic[T]):
         while self.call(test, carried)[0]:
             carried = self.call(body, carried)
         return carried
+
+
+def _with_weights_at_first_use(ops: Sequence[TensorOp]) -> list[TensorOp]:
+    """Each large constant just before its first user, so that one is computed at a time."""
+    waiting = {op.output: op for op in ops if op.kind.is_constant and op.output.size >= LARGE}
+    weights, ordered = set(waiting.values()), []
+    for op in (op for op in ops if op not in weights):
+        ordered += [waiting.pop(value) for value in op.inputs if value in waiting]
+        ordered.append(op)
+    return [*ordered, *waiting.values()]
 
 
 class Interpreter(BaseInterpreter[Array]):

@@ -310,10 +310,6 @@ class OpKind(ABC):
     def __repr__(self) -> str:
         return self.name
 
-    @property
-    def meaning(self) -> Any:
-        return self.reference
-
     @abstractmethod
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
         """Builds the op and gives its result, or a tuple if it has several.

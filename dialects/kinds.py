@@ -95,8 +95,6 @@ def declare_op(
     by its default value. `fields` are those of `OpKind`.
     """
     parameter = inspect.Parameter
-    if "meaning" in fields:
-        fields["reference"] = fields.pop("meaning")
     parameters = [
         parameter(
             word.rstrip("?*"),

@@ -1,6 +1,6 @@
 """Runs `nn` and `quant` IR with torch's kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
@@ -17,6 +17,22 @@ from fxdsl.frontend.tensors import to_numpy, to_torch
 Hook = Callable[[Value, Tensor], Tensor | None]
 
 
+MOST_KEPT_BYTES = 1 << 30
+
+
+class KeptTensors(dict[Hashable, Tensor]):
+    """Constants that need not be computed again. A large model's would outgrow the model itself."""
+
+    nbytes = 0
+
+    def computed(self, key: Hashable, compute: Callable[[], Tensor]) -> Tensor:
+        if (held := self.get(key)) is None:
+            held = compute()
+            if self.nbytes + held.nbytes <= MOST_KEPT_BYTES:
+                self[key], self.nbytes = held, self.nbytes + held.nbytes
+        return held
+
+
 class TorchInterpreter(BaseInterpreter[Tensor]):
     """Runs a module on tensors, which hold real numbers also where a type is quantized.
 
@@ -27,7 +43,7 @@ class TorchInterpreter(BaseInterpreter[Tensor]):
     def __init__(self, module: ModuleOp, hook: Hook | None = None) -> None:
         super().__init__(module)
         self.hook = hook
-        self._constants: dict[Value, Tensor] = {}
+        self._constants = KeptTensors()
 
     def run(self, inputs: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
         return self.call(function_named(self.module, name), inputs)
@@ -41,10 +57,9 @@ class TorchInterpreter(BaseInterpreter[Tensor]):
         return [to_numpy(quantize(x.detach(), value.type)) for x, value in results]
 
     def data(self, op: TensorOp) -> Tensor:
-        if (held := self._constants.get(op.output)) is None:
-            held = dequantize(to_torch(op.attrs["value"].array), op.output.type)
-            self._constants[op.output] = held
-        return held
+        return self._constants.computed(
+            op.output, lambda: dequantize(to_torch(op.attrs["value"].array), op.output.type)
+        )
 
     def compute(self, op: TensorOp, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         try:

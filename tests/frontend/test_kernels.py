@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 import fxdsl
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import Builder
+from fxdsl.dialects.constants import LARGE
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.interpreter import Interpreter, interpret
 from fxdsl.dialects.kinds import define_op
@@ -211,3 +212,14 @@ def test_state_and_control_flow():
     reference, interpreter = Interpreter(module), TorchInterpreter(module)
     for x in (np.ones(3, F32), -np.ones(3, F32)):
         assert_matches(reference.run([x]), interpreter.run_arrays([x]), 110)
+
+
+def test_a_weight_is_computed_only_when_its_first_user_runs():
+    def build(x):
+        first, second = (nn.const(np.full(LARGE, n, F32)) for n in (1, 2))
+        return [x * first * second]
+
+    seen = []
+    module = module_of([tensor([1], F32)], build)
+    TorchInterpreter(module, lambda value, _: seen.append(value.kind)).run([torch.ones(1)])
+    assert seen == [None, nn.constant, nn.mul, nn.constant, nn.mul]
