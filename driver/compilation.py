@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,8 +14,9 @@ from fxdsl.dialects.function import methods
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.backend import Backend
 from fxdsl.driver.choices import alternatives_of
+from fxdsl.driver.execution import run_module
 from fxdsl.driver.original import Original
-from fxdsl.driver.pipeline import Customization, stages_for
+from fxdsl.driver.pipeline import Customization, passes_for, stages_for
 from fxdsl.driver.proving import Build, Prover
 from fxdsl.driver.request import Source
 from fxdsl.driver.tuning import Tuned, tune_lowering
@@ -138,6 +139,8 @@ class Compilation:
     def _build(self, module: ModuleOp, backend: Backend, standard: Standard, tuned: Tuned) -> Build:
         is_extended = any(vars(self.custom).values()) or bool(backend.extensions())
         reason = self._why_not_run(standard, is_extended)
+        if self.check and is_extended and not self.originals:
+            self._verify_lowered()
         if not self.check or not self.originals:
             lowered = backend.lower(module, tuned.choices)
             build = Build(lowered, tuned.binary or self.target.emit(lowered), tuned.choices)
@@ -157,7 +160,7 @@ class Compilation:
         if not self.check:
             return "nothing was run, since check=False"
         if not self.originals:
-            return "nothing was run, since IR in a target's dialect has no original to compare with"
+            return "the binary, since IR in a target's dialect has no original to compare it with"
         is_doubtful = standard.is_quantized or standard.is_strict or is_extended
         if self.target.is_exact_in_float and not is_doubtful and self.check != "always":
             return "nothing was run, since the target's specification fixes its float results"
@@ -177,6 +180,13 @@ class Compilation:
         for call in calls:
             with observing(NumericVerifier(call.inputs), alone=True):
                 run_passes(self.source.module.clone(), passes)
+
+    def _verify_lowered(self) -> None:
+        """IR in a target's dialect must give the same after the user's passes as before."""
+        passes = passes_for(self.target, custom=self.custom)
+        verifier = NumericVerifier(run=partial(run_module, target=self.target))
+        with observing(verifier, alone=True):
+            run_passes(self.source.module.clone(), passes)
 
     def _proven_calls(self, build: Build) -> dict[str, list[Any]]:
         """The proof's inputs, and what the binary gave on them in the model's own types."""

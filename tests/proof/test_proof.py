@@ -11,6 +11,7 @@ import fxdsl
 from fxdsl.dialects import nn
 from fxdsl.dialects.text.storage import load_module
 from fxdsl.lowering.rules import rule
+from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.workbench.compare import compare
 from tests.support import Call, snr
 from tests.workbench import planted
@@ -187,3 +188,13 @@ def test_an_integer_that_the_model_discards_may_be_undefined():
     model = Call(lambda x: torch.where(x < 2, x, x.float().log().long() + 2))
     x = torch.arange(40)
     assert fxdsl.compile(model, (x,), target="tosa").run(x).equal(model(x))
+
+
+def test_a_wrong_rule_on_lowered_ir_is_named():
+    @rule(tosa.tanh)
+    def tanh_as_sigmoid(op):
+        return tosa.sigmoid(*op.inputs, out=op.output.type)
+
+    lowered = fxdsl.compile(torch.nn.Tanh(), (torch.randn(4, 8),), target="tosa").module
+    with pytest.raises(fxdsl.CompileError, match="rule tanh-as-sigmoid"):
+        fxdsl.compile(lowered, target="tosa", after={"lower-to-tosa": [tanh_as_sigmoid]})
