@@ -117,7 +117,7 @@ class _Rewriter(Builder):
         rules = self.rules.by_kind[op.kind]
         if rules and (self.where is None or self.where(op)):
             self.move_to(op)
-            is_quantized = computes_on_integers(op)
+            is_quantized = op.is_quantized and computes_on_integers(op)
             operand_kinds = [value.kind for value in op.inputs]
             for rule in rules:
                 if is_quantized and not rule.quantized:

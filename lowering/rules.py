@@ -127,6 +127,8 @@ class Rule:
     def arguments(self, op: TensorOp, match: Match | None = None) -> Iterable[list[Any]]:
         """The body's arguments for each way in which the rule fits `op`."""
         if self.pattern is None:
+            if self.parameters == ("op",):  # as for the rules that are tried on nearly every op
+                return ([op],)
             if (readers := self._readers.get(op.kind)) is None:
                 readers = self._readers[op.kind] = [_reader(op.kind, n) for n in self.parameters]
             return ([read(op) for read in readers],)
