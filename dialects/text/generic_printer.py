@@ -102,7 +102,8 @@ class GenericPrinter:
             return [head + tail]
         lines = [head + " ({"]
         for region in regions:
-            lines += [*(line if line[0] == "^" else f"  {line}" for line in region), "}, {"]
+            label = [line for line in region[:1] if line.startswith("^")]
+            lines += [*label, *(f"  {line}" for line in region[len(label) :]), "}, {"]
         return [*lines[:-1], "})" + tail]
 
     def type_of(self, value: Value) -> str:

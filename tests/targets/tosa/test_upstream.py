@@ -228,7 +228,10 @@ def test_errors_in_upstream_text_name_its_line(old, new, message):
 
 
 @pytest.mark.slow
-def test_iree_gives_pytorchs_results(compiled):
+def test_iree_gives_pytorchs_results(compiled, request):
+    if compiled[1] is MODELS["a16w4"][0]:
+        reason = "IREE 3.14 differs from Arm's reference model on a negative i48 bias"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     compiler, runtime = pytest.importorskip("iree.compiler"), pytest.importorskip("iree.runtime")
     artifact, model, inputs = compiled
     flags = ["--iree-llvmcpu-target-cpu=generic", "--iree-llvmcpu-stack-allocation-limit=262144"]
