@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -30,8 +30,7 @@ class QuantizedTarget(Protocol):
     @property
     def rules(self) -> RuleSet: ...
 
-    @property
-    def integers(self) -> IntegerFormats: ...
+    integers: ClassVar[IntegerFormats]
 
 
 @dataclass
@@ -128,7 +127,7 @@ class Quantizer:
         aim = DEFAULT_GOALS[self.scheme]
         goal = default_goal(aim, self.min_snr, self.margin, self.metric is not None)
         search = Widening(plan, simulation, NoiseMeter(plan, weights, floats, data.tested), goal)
-        search.run(self.choices)
+        search.run(self.choices, data.holds_out)
         self.choices, self.goal = search.choices, search.goal
         self.report = {
             "scheme": self.scheme,

@@ -99,7 +99,7 @@ class NoiseMeter:
             return None
         if widths.narrows_constant(op, op.inputs.index(value)):
             key = self.plan.groups[op.output].name, STORED_WIDE
-            return key, lambda x: fake_quantize(x, covering(I8, *map(float, x.aminmax())))
+            return key, lambda x: fake_quantize(x, covering(I8, float(x.min()), float(x.max())))
         is_weight = op.kind in WEIGHTED and value is op.inputs[1] and not op.inputs[0].constant
         if not is_weight or not (everything or widths.weight(op) < NARROW):
             return None

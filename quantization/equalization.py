@@ -53,6 +53,7 @@ class _Statistics:
     peaks: list[Array | float] = field(default_factory=lambda: [0.0, 0.0])
     """In the even and in the odd samples."""
     power: Array | float = 0.0
+    """By the index along the last axis."""
     gradient: Array | float = 0.0
     count: int = 0
 
@@ -61,7 +62,7 @@ class _Statistics:
         squares, weights = x[None].square(), gradient[None].square()
         peak = squares.amax([0, *axes]).sqrt().double().numpy().ravel()
         self.peaks = [self.peaks[1], np.maximum(self.peaks[0], peak)]
-        self.power += squares.mean([0, *axes]).double().numpy().ravel()
+        self.power += squares.flatten(0, -2).mean(0).double().numpy()
         weights.mul_(squares.sign_().add_(0.05))  # zeros are exact, as long as they stay zeros
         self.gradient += weights.sum([0, *axes]).double().numpy().ravel()
         self.count += x.numel() // int(np.prod(shape))

@@ -9,7 +9,7 @@ from fxdsl.dialects.types import F32, I8, I16, DType, Quantization, finite_range
 
 NARROW, WIDE = 8, 16
 BLOCK_LEVELS = 16
-"""A block's scale is its channel's step times an integer from 1 to this."""
+"""A block's scale is its channel's scale times an integer from 1 to this."""
 TINY = 1e-30
 """A range below this counts as empty."""
 
@@ -59,6 +59,8 @@ class IntegerFormats:
     """Whether a chain of elementwise ops on one tensor becomes one lookup table."""
     has_wide_lookups: bool = True
     """Whether it has functions with a jump or a pole, such as floor and log, on 16 bits."""
+    compresses_weights: bool = False
+    """Whether an int8 weight that uses fewer levels is fetched faster."""
     block_size: int = 0
     """How many inputs share a scale in a 4-bit weight; 0 for a whole channel."""
     costs: Costs = field(default_factory=Costs)

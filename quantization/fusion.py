@@ -98,7 +98,7 @@ def _integer_operands(op: TensorOp) -> list[Value]:
 
 @STORAGE.rule(quant.dequantize, quantized=True)
 def choose_storage(x: Value) -> Value:
-    """Quantizers carry 8 bits in uint8 and 16 in int32. The same steps fit the usual types."""
+    """A tensor of uint8, or of 16 bits carried in int32, becomes int8 or int16 with the same scale."""
     given = x.quant
     assert given is not None
     require(x.constant or x.kind is quant.quantize, "the model itself gives these integers")
@@ -113,7 +113,7 @@ def choose_storage(x: Value) -> Value:
 
 @FUSION.rule(*_ARITHMETIC)
 def fold_parameters(op: TensorOp) -> Value | None:
-    """Arithmetic on small quantized constants, as on those of a batch norm, is done now."""
+    """`dequantize(a) * dequantize(b)` on small constants, as in a batch norm, becomes one constant."""
     operands = [*map(_stored, op.inputs)]
     if not all(value.constant and value.constant.is_small for value in operands):
         return None
@@ -122,7 +122,7 @@ def fold_parameters(op: TensorOp) -> Value | None:
 
 @FUSION.rule(*PICKING, quantized=True)
 def dequantize_late(op: TensorOp) -> Value | None:
-    """An op that picks elements works on the stored integers just as well."""
+    """`op(dequantize(x))` becomes `dequantize(op(x))` if `op` only picks elements, as a slice does."""
     real = floats(op.inputs)
     if not real or not all(map(_is_dequantized, real)) or op.output.quant:
         return None
@@ -138,13 +138,13 @@ def dequantize_late(op: TensorOp) -> Value | None:
 
 @FUSION.rule(quant.quantize, quantized=True)
 def requantize(x: Value, op: TensorOp) -> Value | None:
-    """From one quantization to another, there is no need for floats."""
+    """`quantize(dequantize(x))` becomes `quantize(x)`, which needs no floats."""
     return quant.quantize(_stored(x), out=op.output.type) if _is_dequantized(x) else None
 
 
 @FUSION.rule(quant.quantize, quantized=True)
 def fuse_op(x: Value, op: TensorOp) -> Value | None:
-    """Dequantize, compute and quantize are one op on quantized types."""
+    """`quantize(op(dequantize(x)))` becomes `op(x)` on quantized types, which means the same."""
     if x.kind is None or x.kind.dialect != "nn" or x.kind.reference is None or x.quant:
         return None
     if x.kind in PICKING or x.producer.is_quantized:
@@ -158,7 +158,7 @@ def fuse_op(x: Value, op: TensorOp) -> Value | None:
 
 @FUSION.rule(quant.quantize, quantized=True)
 def quantize_early(x: Value, op: TensorOp) -> Value | None:
-    """Rounding commutes with picking and clamping, so it moves up to the op that computes."""
+    """`quantize(op(x))` becomes `op(quantize(x))` if `op` picks or clamps, as rounding commutes."""
     if (x.kind not in PICKING and x.kind is not nn.clamp) or x.producer.is_quantized:
         return None
     target = op.output.quant
@@ -171,7 +171,7 @@ def quantize_early(x: Value, op: TensorOp) -> Value | None:
 
 @FUSION.rule(*COMPARISONS, nn.argmax, nn.cast)
 def fuse_reader(op: TensorOp) -> Value | None:
-    """An op that gives integers or flags needs no quantize after it."""
+    """`op(dequantize(x))` becomes `op(x)` if `op` gives integers or flags, as a comparison does."""
     if op.output.is_float or not any(map(_is_dequantized, op.inputs)):
         return None
     return rebuild(op, *_integer_operands(op))

@@ -25,6 +25,9 @@ about saturating a value by much."""
 _NEGLIGIBLE = 1e-6
 """A noise-to-signal ratio at the outputs for which no headroom is given up."""
 _TIGHT_HEADROOM = 1.125
+_FEWEST_TO_GROW = 6
+"""With fewer samples, as in a quick trial on the example input, no range goes beyond them."""
+_BOUNDED = frozenset({nn.sigmoid, nn.hardsigmoid, nn.tanh, nn.softmax, nn.clamp, nn.sin, nn.cos})
 
 
 class _Extremes:
@@ -124,11 +127,20 @@ def choose_ranges(plan: Plan, executor: Executor, data: Dataset) -> None:
     samples = data.at_most(_RANGE_SAMPLES if has_narrow else _HEADROOM_SAMPLES)
     count = executor.backpropagate(samples, tap, "choosing ranges for")
     for group, histogram in histograms.items():
-        if not (group.is_output or group.is_exact or group.table_size):
-            group.clipped = histogram.best_range()
+        if not (group.is_exact or group.table_size):
+            may_grow = _open_ends(plan, group) if count >= _FEWEST_TO_GROW else (False, False)
+            group.clipped = histogram.best_range(not group.is_output, may_grow)
         scale = float(group.quantization(WIDE, plan.formats).scale)
         if histogram.weight / count * scale**2 / 12 > _NEGLIGIBLE:
             group.headroom = _TIGHT_HEADROOM
+
+
+def _open_ends(plan: Plan, group: Group) -> tuple[bool, bool]:
+    """Whether other inputs could take the values below and above those seen, to any effect."""
+    if any(op.kind in _BOUNDED for op in group.writers):
+        return False, False
+    need = plan.needs.get(group.values[0], Need())
+    return group.seen[0] > need.low, group.seen[1] < need.high
 
 
 def _add(histogram: Histogram, group: Group, x: Tensor, gradient: Tensor) -> None:

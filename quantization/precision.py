@@ -34,7 +34,7 @@ FLOAT = "float"
 
 @rule(nn.matmul)
 def outer_product_to_mul(a: Value, b: Value) -> Value | None:
-    """A mul takes 16-bit operands in every scheme, which the angles of a rotary embedding need."""
+    """`a @ b` with an inner size of 1 becomes `a * b`, which keeps a rotary angle's 16 bits."""
     return a * b if a.shape[-1] == 1 else None
 
 

@@ -15,6 +15,7 @@ _EDGES = _EDGES.astype(float)
 _CENTRES = (_EDGES + np.append(_EDGES[1:], _EDGES[-1])) / 2
 _CANDIDATES = 80
 """How many bin edges are tried at each end: down to 1/32 of the largest value."""
+_GROWTH = np.linspace(1.05, 2, 20)
 _LEVELS = 255
 
 
@@ -49,17 +50,28 @@ class Histogram:
         centres = np.minimum(_CENTRES[self.bins[side]], self.ends[side])
         return np.maximum(centres - self.limits[side][:, None], 0)
 
-    def best_range(self) -> tuple[float, float]:
-        """The 8-bit range with the least noise at the outputs."""
+    def best_range(self, may_clip: bool, may_grow: tuple[bool, bool]) -> tuple[float, float]:
+        """The 8-bit range with the least noise at the outputs. `may_grow` is for low and high."""
         if not 0 < self.weight < np.inf:
             return -self.ends[1], self.ends[0]
-        # The extremes may come from a sample that is not in the histogram.
-        above, below = (
-            noise + np.square(limits[-1] - limits) * self.weight / self.count
-            for noise, limits in zip(self.saturation, self.limits)
+        (highs, above), (lows, below) = (
+            self._candidates(side, may_clip, may_grow[1 - side]) for side in (0, 1)
         )
-        highs, lows = self.limits
         rounding = self.weight * np.square((highs + lows[:, None]) / _LEVELS) / 12
         noise = below[:, None] + above + rounding
         row, column = np.unravel_index(noise.argmin(), noise.shape)
         return -float(lows[row]), float(highs[column])
+
+    def _candidates(self, side: int, may_clip: bool, may_grow: bool) -> tuple[Array, Array]:
+        """The limits to try at one end, and the noise of saturating there."""
+        end, share = self.ends[side], self.weight / self.count
+        limits = self.limits[side][0 if may_clip else -1 :]
+        # The extreme may come from a sample that is not in the histogram.
+        noise = self.saturation[side][-len(limits) :] + share * np.square(end - limits)
+        if not (may_grow and end):
+            return limits, noise
+        # As many values again would go past the extreme about once. For normal values, the excess
+        # is exponential with this mean, so a range from few values needs room to spare.
+        excess = end / (2 * np.log(self.count + 1))
+        limits, noise = np.append(limits, end * _GROWTH), np.append(noise, 0 * _GROWTH)
+        return limits, noise + 2 * share * excess**2 * np.exp(-np.maximum(limits - end, 0) / excess)

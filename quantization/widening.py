@@ -1,25 +1,28 @@
 """The search for the cheapest tensors and weights to widen so that the model meets its goal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fxdsl.dialects.errors import CompileError, unknown_name
-from fxdsl.dialects.ir import TensorOp
+from fxdsl.dialects.errors import CompileError
 from fxdsl.lowering.search import Choices, Move, Outcome, Search
 from fxdsl.proof.judge import MIN_QUANTIZED_SNR, Verdict, sqnr
-from fxdsl.quantization.effects import Effects, NoiseMeter
-from fxdsl.quantization.formats import NARROW, WIDE
-from fxdsl.quantization.groups import Group, Plan
-from fxdsl.quantization.roles import PRODUCTS, WEIGHTED
+from fxdsl.quantization.effects import NoiseMeter
+from fxdsl.quantization.groups import Plan
+from fxdsl.quantization.ranking import Ranking
 from fxdsl.quantization.simulation import Simulation, Trial
-from fxdsl.quantization.widths import ALL_WIDE, STORED_WIDE, WIDE_WEIGHT, Widths, weight_site
+from fxdsl.quantization.sites import check_choices, compressible_weights, find_sites
+from fxdsl.quantization.widths import COMPRESSED, Widths
 
 _SETTLING = 2.0
 """A default goal stays this many dB below the best that the scheme can do. Closer than that,
 nearly everything would be widened for next to nothing."""
+_ONE_BIT = 6.0
+_COMPRESSION_LOSS, _LEAST_SAVING, _COMPRESSION_TRIALS = 3.0, 0.04, 3
+"""Fewer weight bits may lose this many dB, and are tried if they save this share of the cost."""
 _MEAN_WEIGHT_BITS = 4.8
 """By default, 4-bit weights widen only up to this mean, which leaves room for their scales."""
 _MOST_TRIALS, _PRUNING_TRIALS = 7, 2
@@ -35,77 +38,53 @@ class Goal(NamedTuple):
     is_given: bool
 
 
-class Site(NamedTuple):
-    """The options of a tensor or weight, from the cheaper one on, and the ops they affect."""
-
-    options: tuple[str, ...]
-    ops: list[TensorOp]
-    weights: int = 0
-
-
-def find_sites(plan: Plan) -> dict[str, Site]:
-    sites, is_pinned = {}, plan.precision.is_pinned
-    for group in plan.distinct_groups:
-        ops = [value.producer for value in group.values if value.kind] + group.readers
-        ops = list(dict.fromkeys(ops))
-        options = _options(plan, group)
-        if options and not any(map(is_pinned, group.readers or group.writers)):
-            sites[group.name] = Site(options, ops)
-        for op in group.writers:
-            scheme = plan.schemes[op]
-            if op.kind in WEIGHTED and scheme and scheme.weight_bits < NARROW and not is_pinned(op):
-                earlier = sites.get(name := weight_site(plan, op), Site((WIDE_WEIGHT,), []))
-                size = earlier.weights + op.inputs[1].size
-                sites[name] = Site(earlier.options, [*earlier.ops, op], size)
-    return sites
-
-
-def _options(plan: Plan, group: Group) -> tuple[str, ...]:
-    schemes = [plan.schemes[op] for op in group.readers if op.kind in PRODUCTS]
-    has_narrow_products = any(s and s.activation_bits == NARROW for s in schemes)
-    if not (group.bits == NARROW or (group.bits and has_narrow_products)):
-        return ()
-    if not plan.can_widen(group):
-        return ()
-    has_others = group.is_output or len(schemes) < len(group.readers)
-    return (STORED_WIDE, ALL_WIDE) if group.bits < WIDE and schemes and has_others else (ALL_WIDE,)
-
-
-def check_choices(plan: Plan, choices: Choices) -> None:
-    sites = find_sites(plan)
-    for name, option in choices.items():
-        if name not in sites:
-            raise unknown_name("tensor in the saved precision choices", name, sites)
-        if option not in sites[name].options:
-            raise unknown_name(f"precision for {name}", str(option), sites[name].options)
-
-
 class Widening:
     """One search. It leaves `choices`, the `goal` that they meet, and a report."""
 
     def __init__(self, plan: Plan, simulation: Simulation, meter: NoiseMeter, goal: Goal) -> None:
         self.plan, self.simulation, self.meter, self.asked = plan, simulation, meter, goal
-        self.sites = find_sites(plan)
-        self.effects: Effects = {}
+        self.ranking = Ranking(plan, find_sites(plan), {})
         self.choices: Choices = {}
         self.goal, self.heeds_flaws = goal.aim, True
 
-    def run(self, saved: Choices | None = None) -> None:
+    def run(self, saved: Choices | None, holds_out: bool) -> None:
         if saved is not None:
             check_choices(self.plan, saved)
             self.choices = dict(saved)
             self._settle(self.choices, "with the saved choices", 0)
-        elif self._shortfall({}) > 0:
-            self.effects = self.meter.measure({}) if self.sites else {}
-            moves = self._ranked_moves()
-            widest = {move.site: move.option for move in moves if move.option}
-            self._settle(widest, "with all that can be widened", _SETTLING)
-            enough = moves[: self._fewest_passing(Search(self._evaluate), moves)]
-            search = Search(self._evaluate, {m.site: m.option for m in enough if m.option})
-            needless = list(self._needless(search.choices))
-            if sum(move.cost for move in needless) > _COST_TOLERANCE * search.outcome.cost:
-                search.take_cheaper(needless, _PRUNING_TRIALS)
-            self.choices = search.choices
+            return
+        if self._shortfall({}, self.goal) > 0:
+            self._widen(holds_out)
+        if holds_out:
+            self._compress()
+
+    def _widen(self, holds_out: bool) -> None:
+        self.ranking.effects = self.meter.measure({}) if self.ranking.sites else {}
+        moves = self.ranking.moves(self._weight_budget())
+        widest = _made(moves)
+        self._settle(widest, "with all that can be widened", self._slack(widest, holds_out))
+        evaluate = partial(self._evaluate, self.goal)
+        search = Search(evaluate, _made(moves[: self._fewest_passing(Search(evaluate), moves)]))
+        spare = 10 ** (-self.goal / 10) - 10 ** (-self._sqnr(search.choices) / 10)
+        needless = list(self.ranking.needless(search.choices, spare))
+        if sum(move.cost for move in needless) > _COST_TOLERANCE * search.outcome.cost:
+            search.take_cheaper(needless, _PRUNING_TRIALS)
+        self.choices = search.choices
+
+    def _compress(self) -> None:
+        """Spends a little of the accuracy to spare on fewer bits for weights that cost the most."""
+        sites, reached = compressible_weights(self.plan), self._sqnr(self.choices)
+        least = max(self.goal + _ONE_BIT, reached - _COMPRESSION_LOSS)
+        search = Search(partial(self._evaluate, least), self.choices)
+        for option in COMPRESSED if sites and least < reached < math.inf else ():
+            moves = [Move(name, option) for name in sites if name not in search.choices]
+            cheaper = Widths(self.plan, search.choices | _made(moves)).total_cost()
+            if cheaper < (1 - _LEAST_SAVING) * search.outcome.cost:
+                search.take_cheaper(moves, _COMPRESSION_TRIALS)
+        self.choices = search.choices
+
+    def _sqnr(self, choices: Choices) -> float:
+        return self.simulation.trial(choices).verdict(self.goal).sqnr
 
     def _fewest_passing(self, search: Search, moves: list[Move]) -> int:
         """How many of the first moves meet the goal.
@@ -113,7 +92,7 @@ class Widening:
         Noise falls about linearly with the predicted gains, so interpolating between a failing and
         a passing count takes far fewer trials than bisection.
         """
-        gains, costs = (np.cumsum([0, *(move[field] for move in moves)]) for field in (2, 3))
+        gains, costs = np.cumsum([(0, 0), *((move.gain, move.cost) for move in moves)], 0).T
 
         def noise(count: int) -> float:
             shortfall = search.outcome_with(moves[:count]).shortfall
@@ -135,13 +114,19 @@ class Widening:
             failing, passing = (failing, guess) if noise(guess) <= 1 else (guess, passing)
         return passing if noise(0) > 1 else 0
 
-    def _evaluate(self, choices: Choices) -> Outcome:
-        return Outcome(self._shortfall(choices), Widths(self.plan, choices).total_cost())
+    def _slack(self, widest: Choices, holds_out: bool) -> float:
+        """If the goal is out of reach, a few samples do not justify widening for under a bit."""
+        plain, best = self._sqnr({}), self._sqnr(widest)
+        is_futile = not holds_out and best < self.goal and 0 < best - plain < _ONE_BIT
+        return max(best - plain + 1e-6, _SETTLING) if is_futile else _SETTLING
 
-    def _shortfall(self, choices: Choices) -> float:
+    def _evaluate(self, goal: float, choices: Choices) -> Outcome:
+        return Outcome(self._shortfall(choices, goal), Widths(self.plan, choices).total_cost())
+
+    def _shortfall(self, choices: Choices, goal: float) -> float:
         trial = self.simulation.trial(choices)
-        verdict = trial.verdict(self.goal)
-        shortfall = verdict.shortfall if self.heeds_flaws else self.goal - verdict.sqnr
+        verdict = trial.verdict(goal)
+        shortfall = verdict.shortfall if self.heeds_flaws else goal - verdict.sqnr
         return shortfall if trial.margin is None else max(shortfall, -trial.margin)
 
     def _settle(self, choices: Choices, how: str, slack: float) -> None:
@@ -163,74 +148,21 @@ class Widening:
         message = f"quantization cannot meet the accuracy goal: even {how}, {found}"
         return CompileError(f"{message}. Most of the error comes from {cause}; {remedy}", place)
 
-    def _gain(self, site: str, before: str | None, option: str) -> float:
-        levels = {None: (), STORED_WIDE: (STORED_WIDE,), ALL_WIDE: (STORED_WIDE, ALL_WIDE)}
-        removed = set(levels.get(option, (option,))).difference(levels.get(before, ()))
-        return sum(self.effects.get((site, level), 0.0) for level in sorted(removed))
-
-    def _extra_cost(self, choices: Choices, site: str, option: str | None) -> float:
-        ops, changed = self.sites[site].ops, {**choices, site: option or ""}
-        if option is None:
-            del changed[site]
-        before, after = (sum(map(Widths(self.plan, c).cost, ops)) for c in (choices, changed))
-        return after - before
-
-    def _ranked_moves(self) -> list[Move]:
-        """Greedily by gain per cost. A move gets cheaper once its neighbours are wide."""
-        choices, moves, rivals = Choices(), [], {}
-        neighbours: dict[TensorOp, list[str]] = {}
-        for name, site in self.sites.items():
-            for op in site.ops:
-                neighbours.setdefault(op, []).append(name)
-        budget, stale = self._weight_budget(), list(self.sites)
-        while True:
-            for name in stale:
-                rivals[name] = self._best_move(choices, name)
-            best = max(filter(None, rivals.values()), key=_worth, default=None)
-            if best is None or best.option is None:
-                return moves
-            site = self.sites[best.site]
-            if site.weights > budget:
-                rivals[best.site], stale = None, []
-                continue
-            choices[best.site], budget = best.option, budget - site.weights
-            moves.append(best._replace(cost=max(best.cost, 0)))
-            stale = dict.fromkeys([best.site, *(n for op in site.ops for n in neighbours[op])])
-            stale = [name for name in stale if rivals[name]]
-
-    def _best_move(self, choices: Choices, site: str) -> Move | None:
-        options, now = self.sites[site].options, choices.get(site)
-        moves = [
-            Move(
-                site, option, self._gain(site, now, option), self._extra_cost(choices, site, option)
-            )
-            for option in options[options.index(now) + 1 if now else 0 :]
-        ]
-        return max(moves, key=_worth, default=None)
-
     def _weight_budget(self) -> float:
         """How many 4-bit weights may get 8 bits."""
-        total = sum(site.weights for site in self.sites.values())
+        total = sum(site.weights for site in self.ranking.sites.values())
         is_free = self.asked.is_given or self.simulation.metric is not None
         return total if is_free else total * (_MEAN_WEIGHT_BITS - 4) / 4
-
-    def _needless(self, choices: Choices) -> Iterator[Move]:
-        """Moves back to fewer bits, as many as the noise to spare is predicted to allow."""
-        reached = self.simulation.trial(choices).verdict(self.goal).sqnr
-        spare = 10 ** (-self.goal / 10) - 10 ** (-reached / 10)
-        moves = [
-            Move(site, None, self._gain(site, None, option), -self._extra_cost(choices, site, None))
-            for site, option in choices.items()
-        ]
-        for move in sorted(moves, key=_worth):
-            if move.cost > 0 and move.gain <= spare:
-                spare -= move.gain
-                yield move
 
     def report(self) -> dict[str, Any]:
         before, after = (self.simulation.trial(c).verdict(self.goal) for c in ({}, self.choices))
         base, cost = (Widths(self.plan, c).total_cost() for c in ({}, self.choices))
-        gains = {site: self._gain(site, None, option) for site, option in self.choices.items()}
+        compressed = {site: option for site, option in self.choices.items() if option in COMPRESSED}
+        gains = {
+            site: self.ranking.gain(site, None, option)
+            for site, option in self.choices.items()
+            if site not in compressed
+        }
         widened = [
             {"tensor": site, "to": self.choices[site], "sqnr_if_narrow": _figure(sqnr(1, gain))}
             for site, gain in sorted(gains.items(), key=lambda item: -item[1])
@@ -242,15 +174,16 @@ class Widening:
             "sqnr_before_widening": _figure(before.sqnr),
             "relative_cost": round(cost / base, 3) if base else 1.0,
             "widened": widened,
+            "compressed": compressed,
         }
 
 
-def _worth(move: Move) -> float:
-    return move.gain / move.cost if move.cost > 0 else math.inf
+def _made(moves: Sequence[Move]) -> Choices:
+    return {move.site: move.option for move in moves if move.option}
 
 
-def _figure(decibels: float) -> float | None:
-    return round(decibels, 1) if math.isfinite(decibels) else None
+def _figure(figure: float) -> float | None:
+    return round(figure, 1) if math.isfinite(figure) else None
 
 
 def default_goal(aim: float, min_snr: float | None, margin: float, has_metric: bool) -> Goal:

@@ -12,6 +12,7 @@ from fxdsl.quantization.roles import NORMS, PRODUCTS, WEIGHTED, macs
 ALL_WIDE = "16-bit"
 STORED_WIDE = "16-bit, 8-bit into products"
 WIDE_WEIGHT = "8-bit"
+COMPRESSED = "5-bit", "6-bit", "7-bit"
 
 _ARITHMETIC = frozenset({nn.add, nn.sub, nn.mul, nn.div})
 
@@ -62,7 +63,8 @@ class Widths:
     def weight(self, op: TensorOp) -> int:
         scheme = self.plan.schemes[op]
         assert scheme is not None
-        return NARROW if weight_site(self.plan, op) in self.choices else scheme.weight_bits
+        option = self.choices.get(weight_site(self.plan, op))
+        return int(option.removesuffix("-bit")) if option else scheme.weight_bits
 
     def cost(self, op: TensorOp) -> float:
         """A rough figure, in multiply-accumulates, that ranks choices without a compile."""

@@ -17,7 +17,7 @@ import torch
 
 from benchmarks.accuracy.page import write_page
 from benchmarks.accuracy.quantizers import OURS, QUANTIZERS
-from benchmarks.accuracy.tasks import MODELS, Task
+from benchmarks.accuracy.tasks import MODELS, Task, import_torchvision
 from fxdsl.dialects.errors import first_line
 from fxdsl.proof.judge import Tally
 
@@ -72,6 +72,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if not arguments.photos.is_dir():
         parser.error(f"{arguments.photos} is not a folder")
+    import_torchvision()
     arguments.results.mkdir(parents=True, exist_ok=True)
     for name in _chosen(MODELS, arguments.models):
         task, expected = None, {}

@@ -46,7 +46,11 @@ def _ours(target: str, task: Task, scheme: str) -> Quantized:
     report, interpreter = artifact.report(), TorchInterpreter(modules[-1])
     figures = {
         "cycles": report.get("vela", {}).get("cycles"),
-        "widened": len(report["quantization"]["widened"]),
+        **{
+            key: value
+            for key, value in report["quantization"].items()
+            if key not in ("widened", "compressed")
+        },
     }
     return Quantized(lambda *inputs: interpreter.run(inputs)[0], artifact.run, figures)
 

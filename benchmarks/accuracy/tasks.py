@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any, NamedTuple
@@ -73,20 +74,21 @@ def _pixels(path: Path, side: int, mean: Sequence[float], std: Sequence[float]) 
 
 
 @cache
-def _timm() -> Any:
-    """timm needs only torchvision's Python, whose import wants two ops of its native library."""
+def import_torchvision() -> object:
+    """timm needs only its Python. PyPI's build is for CUDA, and lacks two ops on a CPU torch."""
     library = torch.library.Library("torchvision", "FRAGMENT")
-    try:
-        import timm
-    except RuntimeError:
+    if torch.version.cuda is None and "+cpu" not in version("torchvision"):
         for name in ("nms", "qnms"):
             library.define(f"{name}(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
-        import timm
-    return timm, library
+    import torchvision
+
+    return torchvision, library  # the ops last as long as the library object
 
 
 def _classifier(name: str, folder: Path) -> Task:
-    model = _timm()[0].create_model(f"hf-hub:{name}", pretrained=True).eval()
+    import timm
+
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     config, photos = model.pretrained_cfg, _photos(folder)
     load = partial(_pixels, side=config["input_size"][-1], mean=config["mean"], std=config["std"])
 

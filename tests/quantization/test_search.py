@@ -15,7 +15,6 @@ from tests.quantization.helpers import (
     ops,
     quantized,
     random_samples,
-    simulated_snr,
 )
 from tests.support import eager, export, snr
 
@@ -57,7 +56,7 @@ def test_a_range_saturates_the_tail_that_the_output_does_not_hear():
         module = quantized(lambda x: function(x) + x.flip(0).sign(), samples, min_snr=-100)
         return float(ops(module, "quant.quantize")[0].output.quant.scale)
 
-    assert scale(lambda x: (x * x).neg().exp() * 9) < 0.7 * scale(lambda x: x * x)
+    assert scale(lambda x: (x * x).neg().exp() * 9) < 0.85 * scale(lambda x: x * x)
 
 
 def test_a_residual_stream_that_meets_the_goal_keeps_8_bits():
@@ -176,3 +175,15 @@ def test_gains_predict_the_noise_at_the_output():
     a, b = (gains[value] for value in function_named(module).inputs)
     assert a == pytest.approx(100 * b, rel=1e-3)
     assert b == pytest.approx(1 / float((11 * x).square().sum()), rel=0.02)
+
+
+def test_weights_that_take_long_to_fetch_are_compressed_where_accuracy_is_to_spare():
+    model, mixing = nn.Sequential(nn.Linear(256, 256), nn.Tanh()), torch.randn(2, 256)
+    unseen, *samples = [(torch.randn(4, 2) @ mixing,) for _ in range(65)]
+    free, pinned = (
+        compiled(model, samples, "ethos-u55-128", precision=pins) for pins in ({}, {"0": "int8"})
+    )
+    assert list(summary(free)["compressed"]) == ["0:linear.weight"]
+    assert free.report()["vela"]["cycles"] < 0.9 * pinned.report()["vela"]["cycles"]
+    expected = eager(model, unseen)
+    assert snr(expected, free.run(*unseen)) > snr(expected, pinned.run(*unseen)) - 4

@@ -105,6 +105,7 @@ def test_equalization_keeps_the_floats_and_sharpens_the_integers(build):
         lambda y: y - y.mean(1, keepdim=True),
         lambda y: y.transpose(1, 3),
         lambda y: y + y.flip(1),
+        lambda y: y + y.transpose(1, 3),
         lambda y: torch.cat([y[:, 8:], y[:, :8].tanh()], 1),
     ],
 )

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.quantization.helpers import compiled, ops, quantized
+from tests.quantization.helpers import compiled, ops, quantized, simulated_snr
 from tests.support import Call, eager, snr
 
 U85 = "ethos-u85-256"
@@ -51,6 +51,18 @@ def test_functions_whose_formulas_span_many_decades(function, target, scheme):
         function, lambda: tuple(3 * torch.randn(count, 2048)), target, scheme
     )
     assert snr(expected, actual) > 18
+
+
+def test_a_range_from_few_values_leaves_room_for_other_inputs():
+    def recurrence(x):
+        states = [x[0]]
+        for step in x[1:]:
+            states.append(0.8 * states[-1] + step)
+        return torch.stack(states) @ torch.ones(8, 8).tril()
+
+    samples = [(torch.randn(12, 8),) for _ in range(48)]
+    module = quantized(recurrence, samples[:8])
+    assert min(simulated_snr(module, recurrence, sample) for sample in samples[8:]) > 22
 
 
 @pytest.mark.parametrize("target", TARGETS)
