@@ -98,7 +98,7 @@ def _integer_operands(op: TensorOp) -> list[Value]:
 
 @STORAGE.rule(quant.dequantize, quantized=True)
 def choose_storage(x: Value) -> Value:
-    """A tensor of uint8, or of 16 bits carried in int32, becomes int8 or int16 with the same scale."""
+    """uint8, or 16 bits carried in int32, becomes int8 or int16 with the same scale."""
     given = x.quant
     assert given is not None
     require(x.constant or x.kind is quant.quantize, "the model itself gives these integers")
@@ -113,7 +113,7 @@ def choose_storage(x: Value) -> Value:
 
 @FUSION.rule(*_ARITHMETIC)
 def fold_parameters(op: TensorOp) -> Value | None:
-    """`dequantize(a) * dequantize(b)` on small constants, as in a batch norm, becomes one constant."""
+    """Arithmetic on small dequantized constants, as in a batch norm, becomes one constant."""
     operands = [*map(_stored, op.inputs)]
     if not all(value.constant and value.constant.is_small for value in operands):
         return None
@@ -122,7 +122,7 @@ def fold_parameters(op: TensorOp) -> Value | None:
 
 @FUSION.rule(*PICKING, quantized=True)
 def dequantize_late(op: TensorOp) -> Value | None:
-    """`op(dequantize(x))` becomes `dequantize(op(x))` if `op` only picks elements, as a slice does."""
+    """`op(dequantize(x))` becomes `dequantize(op(x))` if `op` only picks elements."""
     real = floats(op.inputs)
     if not real or not all(map(_is_dequantized, real)) or op.output.quant:
         return None
