@@ -6,7 +6,8 @@ If `r` is a random vector of signs and `g` the gradient of `r . output` at some 
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function, methods
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.frontend.kernels import TorchInterpreter
+from fxdsl.frontend.kernels.interpreter import KeptTensors
 from fxdsl.frontend.tensors import to_torch
 from fxdsl.proof.decisions import continuous_outputs, is_decision
 from fxdsl.proof.inputs import Sample, Samples
@@ -51,17 +53,15 @@ def gives_index(op: TensorOp) -> bool:
 class Executor(TorchInterpreter):
     """Runs one module many times. Executors that share `constants` compute each weight once."""
 
-    def __init__(self, module: ModuleOp, constants: dict[Hashable, Tensor] | None = None) -> None:
+    def __init__(self, module: ModuleOp, constants: KeptTensors | None = None) -> None:
         super().__init__(module)
-        self.shared = {} if constants is None else constants
+        self.shared = KeptTensors() if constants is None else constants
         self.tap: Tap | None = None
 
     def data(self, op: TensorOp) -> Tensor:
         if op.attrs["value"].is_small:
             return super().data(op)
-        if (key := (op.attrs["value"], op.output.type)) not in self.shared:
-            self.shared[key] = super().data(op)
-        return self.shared[key]
+        return self.shared.computed((op.attrs["value"], op.output.type), partial(super().data, op))
 
     def compute(self, op: TensorOp, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         if self.tap is not None:

@@ -18,7 +18,7 @@ _MOST_INPUTS = 1536
 _ROWS_PER_SAMPLE = 256
 _ROWS_AT_ONCE = 1024
 _FEWEST_ROWS_FOR_MEAN = 16
-_COLUMNS_AT_ONCE = 32
+_COLUMNS_AT_ONCE, _CHANNELS_AT_ONCE = 32, 4096
 
 
 class InputMoments:
@@ -102,10 +102,12 @@ def round_with_feedback(
     for index, part in enumerate(moments.parts):
         order, feedback = _feedback(moments.hessian(index, centered))
         order += part.start
-        columns = matrix[group, order].astype(F32, copy=False)
-        scale = scales[group, order // block] if block < inputs else scales
-        scale = np.broadcast_to(scale, columns.shape)
-        stored[group, order] = _round_in_order(columns, scale, feedback, quantization)
+        for start in range(0, matrix.shape[2], _CHANNELS_AT_ONCE):
+            channels = slice(start, start + _CHANNELS_AT_ONCE)
+            columns, scale = matrix[group, order, channels], scales[..., channels]
+            scale = scale[group, order // block] if block < inputs else scale
+            scale = np.broadcast_to(scale, columns.shape)
+            stored[group, order, channels] = _round_in_order(columns, scale, feedback, quantization)
     return np.ascontiguousarray(stored.swapaxes(1, 2)).reshape(weight.shape)
 
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from fxdsl.dialects.function import methods
 from fxdsl.dialects.ir import Value
-from fxdsl.dialects.types import Array
+from fxdsl.dialects.types import F32, Array
 from fxdsl.frontend.kernels import rounded_to
+from fxdsl.frontend.kernels.interpreter import KeptTensors
 from fxdsl.frontend.tensors import to_numpy, to_torch
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.rules import RuleSet
@@ -58,7 +59,7 @@ class Simulation:
         self.kept = self.indices.union(*self.judged.values())
         self.kept.update(*(function.outputs for function in self.functions.values()))
         self.expected = [arrays for _, arrays in self._run(floats, {v: v for v in self.kept}, [])]
-        self._constants: dict[Hashable, Tensor] = {}
+        self._constants = KeptTensors()
         self._trials: dict[Hashable, Trial] = {}
 
     def _named(self, method: str) -> dict[Value, str]:
@@ -90,7 +91,8 @@ class Simulation:
             self._run(executor, originals, self.expected), self.expected
         ):
             for value, name in self.judged[method].items():
-                want, got = expected[value], actual.get(value, expected[value])
+                pair = expected[value], actual.get(value, expected[value])
+                want, got = (x.astype(F32, copy=False) for x in pair)
                 if not -ENDLESS < want.min() <= want.max() < ENDLESS:  # these saturate, by design
                     want, got = (np.where(np.abs(want) < ENDLESS, x, 0) for x in (want, got))
                 got = np.nan_to_num(got, nan=ENDLESS, posinf=ENDLESS, neginf=-ENDLESS)

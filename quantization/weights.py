@@ -98,7 +98,8 @@ class Weights:
         mean = None if source in self.lacks_bias else moments.mean()
         stored, offset = round_with_feedback(real, scales, moments, mean is not None), None
         if mean is not None:  # bias correction (Nagel et al., 2019, section 4.2)
-            error = (scales.dequantize(stored) - real).reshape(len(mean), -1, mean.shape[1])
+            error = scales.dequantize(stored)
+            error = np.subtract(error, real, out=error).reshape(len(mean), -1, mean.shape[1])
             offset = (error @ mean[:, :, None].astype(F32)).ravel()
         return Rounded(Constant(stored, source.name), scales, offset)
 

@@ -76,7 +76,10 @@ class Widths:
         total = 0.0
         for value, bits in zip((*op.inputs, *op.outputs), (*reads, *map(self.of, op.outputs))):
             if bits:
-                bits = bits if mixes and not self.plan.passes_on(op) else widest
+                if not mixes or self.plan.passes_on(op):
+                    bits = widest
+                elif op.kind is nn.mul and value is not op.output:  # its factors have one width
+                    bits = max(reads)
                 total += value.size * costs.element * (costs.wide_factor if bits == WIDE else 1)
                 total += value.size * costs.conversion * (bits != self.of(value))
         if op.kind in PRODUCTS:

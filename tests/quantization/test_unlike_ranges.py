@@ -53,7 +53,7 @@ def test_functions_whose_formulas_span_many_decades(function, target, scheme):
     assert snr(expected, actual) > 18
 
 
-def test_a_range_from_few_values_leaves_room_for_other_inputs():
+def test_a_range_from_few_values_leaves_room_for_other_inputs(monkeypatch):
     def recurrence(x):
         states = [x[0]]
         for step in x[1:]:
@@ -61,8 +61,14 @@ def test_a_range_from_few_values_leaves_room_for_other_inputs():
         return torch.stack(states) @ torch.ones(8, 8).tril()
 
     samples = [(torch.randn(12, 8),) for _ in range(48)]
-    module = quantized(recurrence, samples[:8])
-    assert min(simulated_snr(module, recurrence, sample) for sample in samples[8:]) > 22
+
+    def worst():
+        module = quantized(recurrence, samples[:12])
+        return min(simulated_snr(module, recurrence, sample) for sample in samples[12:])
+
+    with_room = worst()
+    monkeypatch.setattr("fxdsl.quantization.observation._FEWEST_TO_GROW", 100)
+    assert with_room > worst() + 2
 
 
 @pytest.mark.parametrize("target", TARGETS)
