@@ -9,7 +9,7 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import BOOL, I8, I32, U8, Shape, tensor
-from fxdsl.lowering.decompose.indexing import _flat_indices as flat_indices
+from fxdsl.lowering.decompose.indexing import flat_indices
 from fxdsl.lowering.decompose.pieces import MAX_PAIRS, around, positions, reshaped
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.qnn import dialect as qnn

@@ -32,6 +32,8 @@ def main():
                 f"FAULT {fault if is_known else describe(fault, fuzzer.draw, arguments.out)}",
                 flush=True,
             )
+    except KeyboardInterrupt:
+        print("stopped early")
     finally:
         for seed, repair in fuzzer.repairs:
             print(f"seed {seed}: {repair['repair']} repaired {repair['op']}: {repair['fault']}")

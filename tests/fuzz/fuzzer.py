@@ -204,7 +204,7 @@ def reasons_of(error):
     is_refusal = isinstance(error, Imprecise) or (
         type(error) is CompileError and origin.startswith(_REFUSING)
     )
-    return {f"{origin}.{frame.f_code.co_name}"} if is_refusal and error.location else set()
+    return {f"{origin}.{frame.f_code.co_name}"} if is_refusal else set()
 
 
 @dataclass

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from fxdsl.dialects.text.storage import load_module
 from fxdsl.driver import pipeline
 from fxdsl.driver.arrays import read_arrays
 from fxdsl.driver.registry import find_target
-from fxdsl.lowering.rules import RuleSet
 from fxdsl.workbench.failures import target_fails
 from tests.fuzz.fuzzer import Fuzzer
 from tests.fuzz.graphs import generate
@@ -63,9 +63,8 @@ def first_fault(target="tosa", seeds=range(400)):
 
 @pytest.mark.parametrize("wrong", [planted.norm_without_epsilon, planted.softmax_on_last_axis])
 def test_finds_a_wrong_rewrite(monkeypatch, wrong):
-    monkeypatch.setattr(
-        pipeline, "CANONICAL", RuleSet.of("canonicalize", wrong, pipeline.CANONICAL)
-    )
+    custom = pipeline.Customization([wrong])
+    monkeypatch.setattr("tests.fuzz.fuzzer.passes_for", partial(pipeline.passes_for, custom=custom))
     fault = first_fault()
     assert fault.failure.cause == wrong.name
     assert fault.reduced().op_count <= 6

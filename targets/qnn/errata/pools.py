@@ -51,6 +51,18 @@ def pad_even_max_pool(x: Value, kernel: Shape, before: Shape) -> bool:
     return not x.quant and kernel[-1] % 2 == 0 and before[-1] > 0
 
 
+@ERRATA.veto(
+    nn.avg_pool,
+    on=Reproducer(lambda x: nn.avg_pool(x, **window(x, kernel=9, strides=2)), (1, 24, 24, 8)),
+)
+def decompose_average_of_nine(x: Value, kernel: Shape, strides: Shape) -> bool:
+    """A float average pool that is 9 wide is wrong if it has a stride.
+
+    It becomes the sum of shifted slices.
+    """
+    return not x.quant and kernel[-1] == 9 and max(strides) > 1
+
+
 def by_axes(op: TensorOp) -> Value:
     """A 2-D pool as one along the height and one along the width."""
     (x,) = op.inputs

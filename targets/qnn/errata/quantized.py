@@ -15,7 +15,7 @@ from fxdsl.targets.qnn.errata.reproducer import Reproducer, floats, normal, roun
 
 ERRATA = Errata()
 
-_FINEST_SCORE = 2.0**-14
+_FINEST_SCORE, _FINEST_CEILING = 2.0**-14, 2.0**-16
 
 
 def _in_float(op: TensorOp, applies: object) -> Replacement:
@@ -45,6 +45,18 @@ def log_in_float(op: TensorOp) -> Replacement:
     `log(x)` becomes `quantize(log(dequantize(x)))`.
     """
     return _in_float(op, _is_wide(op))
+
+
+@ERRATA.prepare(
+    nn.ceil,
+    on=Reproducer(lambda x: _wide(nn.ceil(_wide(x, 1e-6)), 2**-8), normal(4, 16, scale=0.01)),
+)
+def ceil_in_float(x: Value, op: TensorOp) -> Replacement:
+    """The 16-bit Ceil is wrong if the scale of its operand is 2⁻²⁰ or so, or finer.
+
+    Below a scale of 2⁻¹⁶, `ceil(x)` becomes `quantize(ceil(dequantize(x)))`.
+    """
+    return _in_float(op, x.quant and is_wide(x) and x.quant.scale.max() < _FINEST_CEILING)
 
 
 @ERRATA.prepare(
