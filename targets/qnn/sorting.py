@@ -63,8 +63,8 @@ def lower_top_k(
 def _ties_sorted(keys: Value, order: Value, digits: Value, base: int) -> tuple[Value, Value]:
     """Sorted keys and their order, after sorting each run of equal keys by rising digits."""
     size = keys.shape[1]
-    steps = nn.cast(part(keys, 1, 0, size - 1) > part(keys, 1, 1, size - 1), dtype=I32)
-    keys, moved = _top(nn.cumsum(padded(steps, 1, 1, 0), axis=1) * -base - digits, size)
+    drops = nn.cast(part(keys, 1, 0, size - 1) > part(keys, 1, 1, size - 1), dtype=I32)
+    keys, moved = _top(nn.cumsum(padded(drops, 1, 1, 0), axis=1) * -base - digits, size)
     return keys, nn.gather_elements(order, moved, axis=1)
 
 

@@ -4,9 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fxdsl.dialects import nn
+from fxdsl.dialects import ir, nn
 from fxdsl.dialects.function import all_ops
-from fxdsl.dialects.text import printer
 from fxdsl.dialects.text.storage import load_module
 from fxdsl.driver import pipeline
 from fxdsl.driver.arrays import read_arrays
@@ -76,8 +75,8 @@ def test_finds_a_wrong_reference_implementation(monkeypatch):
 
 
 def test_finds_a_printer_that_loses_data(monkeypatch):
-    format_dense = printer.format_dense
-    monkeypatch.setattr(printer, "format_dense", lambda array: format_dense(array // 1))
+    format_dense = ir.format_dense
+    monkeypatch.setattr(ir, "format_dense", lambda array: format_dense(array // 1))
     assert first_fault().failure.cause == "text"
 
 

@@ -10,7 +10,7 @@ from tests.support import export, snr
 pytestmark = pytest.mark.slow
 
 SHAPES = {"image": (1, 16, 12, 16), "tokens": (2, 9, 40)}
-LEAST_DECIBELS = {None: 35, "a16w8": 30, "int8": 16}
+MIN_SNR = {None: 35, "a16w8": 30, "int8": 16}
 
 
 def layers_for(shape):
@@ -68,6 +68,8 @@ def test_every_layer_after(first, shape, target, scheme):
 
     inputs = tuple(torch.randn(SHAPES[shape]) * 1.5 for _ in layers)
     options = {"quantize": scheme, "calibration": [inputs]} if scheme else {}
-    actual = fxdsl.compile(export(model, inputs), target=target, **options).run(*inputs)
-    decibels = dict(zip(layers, map(snr, model(*inputs), actual)))
-    assert {name: round(db) for name, db in decibels.items() if db < LEAST_DECIBELS[scheme]} == {}
+    actual = fxdsl.compile(export(model, inputs), target=target, check=False, **options).run(
+        *inputs
+    )
+    sqnrs = dict(zip(layers, map(snr, model(*inputs), actual)))
+    assert {name: round(db) for name, db in sqnrs.items() if db < MIN_SNR[scheme]} == {}

@@ -113,3 +113,24 @@ func.func @wrong_padding(%x: tensor<1x4x4x2xf32>) -> tensor<1x2x2x2xf32> {
   %0 = qnn.PoolMax2d %x {filter_size = [2, 2], stride = [2, 2], pad_amount = [0, 0]} : tensor<1x2x2x2xf32>
   func.return %0 : tensor<1x2x2x2xf32>
 }
+
+// -----
+
+// The first TopK finds the fifth largest value, and the second picks by keys that cannot tie.
+// CHECK-LABEL: @top_k
+// CHECK: qnn.TopK %{{.*}} {k = 5} : {{.*}}tensor<1x5xf32>, tensor<1x5xi32>
+// CHECK: qnn.TopK %{{.*}} {k = 5} : {{.*}}tensor<1x5xi32>, tensor<1x5xi32>
+// CHECK-NOT: qnn.TopK
+func.func @top_k(%x: tensor<1x1000xf32>) -> tensor<1x5xi32> {
+  %0 = nn.argsort %x {axis = 1, count = 5, descending = true, dtype = i32} : tensor<1x5xi32>
+  func.return %0 : tensor<1x5xi32>
+}
+
+// -----
+
+// CHECK-LABEL: @scatter_add
+// CHECK: qnn.ScatterNd {{.*}} {reduction = 1} : tensor<4000x1xf32>
+func.func @scatter_add(%x: tensor<4000xf32>, %n: tensor<100xi32>, %u: tensor<100xf32>) -> tensor<4000xf32> {
+  %0 = nn.scatter_elements %x, %n, %u {axis = 0, reduce = "add"} : tensor<4000xf32>
+  func.return %0 : tensor<4000xf32>
+}

@@ -174,7 +174,7 @@ OPS = {
 @pytest.mark.parametrize("name", OPS)
 def test_ops(name):
     model, *inputs = OPS[name]
-    assert_on_target("qnn", model, inputs, decibels=40)
+    assert_on_target("qnn", model, inputs, 40)
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - {"argmax_index_arithmetic_exceeds_int32"}))
@@ -224,5 +224,5 @@ def test_scatter_compares_no_pair_of_a_place_and_an_update(reduce):
 
 
 def test_sort_beyond_the_limit_is_refused():
-    with pytest.raises(fxdsl.CompileError, match=r"(?s)test_float\.py:\d+.*rows of up to 32768"):
+    with pytest.raises(fxdsl.CompileError, match=r"\.py:\d+.*rows of up to 32768"):
         assert_on_target("qnn", lambda n: n.argsort(), [torch.zeros(40_000, dtype=torch.int32)])

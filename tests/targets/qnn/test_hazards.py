@@ -147,7 +147,7 @@ HAZARDS = {
 @pytest.mark.parametrize("name", HAZARDS)
 def test_hazard(name):
     model, *inputs = HAZARDS[name]
-    assert_on_target("qnn", model, inputs, decibels=35)
+    assert_on_target("qnn", model, inputs, 35)
 
 
 def test_functions_on_every_float16():

@@ -16,7 +16,7 @@ R = torch.randn
 Q = torch.ops.quantized_decomposed
 UP = nn.Upsample(scale_factor=2)
 BIASED_MASK = R(4, 4) + torch.full((4, 4), -torch.inf).triu(1)
-DECIBELS = {"int8": 22, "a16w8": 38, "a16w4": 17}
+MIN_SNR = {"int8": 22, "a16w8": 38, "a16w4": 17}
 
 
 class Layers(nn.Module):
@@ -42,11 +42,11 @@ class Layers(nn.Module):
         )
 
 
-@pytest.mark.parametrize("scheme", DECIBELS)
+@pytest.mark.parametrize("scheme", MIN_SNR)
 def test_scheme(scheme):
     x = R(1, 4, 8, 8)
     options = {"quantize": scheme, "calibration": [(x,)]}
-    ops = list(all_ops(assert_on_target("qnn", Layers(), [x], DECIBELS[scheme], **options).module))
+    ops = list(all_ops(assert_on_target("qnn", Layers(), [x], MIN_SNR[scheme], **options).module))
     weights = [op.inputs[1] for op in ops if op.kind in (qnn.Conv2d, qnn.FullyConnected)]
     wanted = ["AXIS_SCALE_OFFSET"] * 2
     if scheme == "a16w4":
@@ -96,7 +96,7 @@ def test_a_relu_is_only_the_end_of_a_range(scheme):
 def test_a_single_output_keeps_its_blocks():
     x = R(64, 128)
     options = {"quantize": "a16w4", "calibration": [(x,)]}
-    assert_on_target("qnn", nn.Linear(128, 1), [x], DECIBELS["a16w4"], **options)
+    assert_on_target("qnn", nn.Linear(128, 1), [x], MIN_SNR["a16w4"], **options)
 
 
 def test_float_module_among_integer_ones():
