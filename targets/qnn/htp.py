@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from fxdsl.dialects.errors import CompileError
 from fxdsl.targets.isolation import Isolated
-from fxdsl.targets.qnn.socs import SOCS, Soc  # noqa: F401
 
 BACKEND = "QnnBackend"
 

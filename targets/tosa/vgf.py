@@ -29,7 +29,7 @@ NEWEST_FORMAT = 0, 4
 
 @rule(nn.cond, nn.while_loop, quantized=True)
 def refuse_control_flow() -> None:
-    """A Vulkan graph has none."""
+    """Refuses `cond` and `while_loop`, because a Vulkan graph has no control flow."""
     require(False, "a Vulkan graph has no branches or loops")
 
 

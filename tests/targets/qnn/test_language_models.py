@@ -51,9 +51,9 @@ def test_a_decoder_only_model(config):
     assert artifact.report()["delegate_output_bytes"]["decode"] < 4 * VOCABULARY + rows + 32
 
 
-def decode_steps(artifact, tokens, states):
+def decode_steps(decoder, tokens, states):
     calls = [(tokens[:, [at]], states, torch.tensor([at])) for at in range(tokens.shape[1])]
-    return torch.cat([artifact.run(*call, method="decoder") for call in calls], 1)
+    return torch.cat([decoder(*call) for call in calls], 1)
 
 
 @pytest.mark.slow
@@ -71,9 +71,10 @@ def test_an_encoder_decoder_model(family):
     programs = {"encoder": wrapper.exported_encoder, "decoder": wrapper.exported_decoder}
     lengths = {"encoder_seq_length": 10, "encoder_hidden_seq_length": 10}
     artifact = fxdsl.compile(programs, target="qnn", sizes=lengths)
+    encoder, decoder = (program.module() for program in programs.values())
     with torch.no_grad():
-        expected = model(text, decoder_input_ids=tokens).logits
-    assert_matches(expected, decode_steps(artifact, tokens, artifact.run(text)), 35)
+        expected = decode_steps(decoder, tokens, encoder(text))
+    assert_matches(expected, decode_steps(artifact.run, tokens, artifact.run(text)), 35)
 
 
 @pytest.mark.slow
@@ -87,7 +88,7 @@ def test_pretrained_whisper():
         decoder = wrappers.Seq2SeqLMDecoderExportableModuleWithStaticCache(model, CACHE_LENGTH, 1)
         program = torch.export.export(decoder, (tokens[:, :1], states, torch.tensor([0])))
     artifact = fxdsl.compile({"decoder": program}, target="qnn")
-    assert_matches(expected, decode_steps(artifact, tokens, states), 35)
+    assert_matches(expected, decode_steps(artifact.run, tokens, states), 35)
 
 
 def byte_tokenizer(path):
