@@ -100,19 +100,23 @@ def _computes(op: TensorOp) -> bool:
     return not (op.kind.is_constant or op.kind.is_view)
 
 
-@define_pass("legalize-inputs")
-def LEGALIZE_INPUTS(module: ModuleOp) -> None:
-    """Gives inputs the types that ExecuTorch's `EthosUBackend.cpp` takes: no uint16, and no floats.
-
-    A float that nothing reads becomes int8, a quantized uint16 int16, and a plain one int32.
-    """
+@define_pass("quantize-unused-inputs")
+def QUANTIZE_UNUSED_INPUTS(module: ModuleOp) -> None:
+    """Makes int8 of the float inputs that nothing reads, since the runtime takes no floats."""
     for function in methods(module):
         for value in function.inputs:
-            old = value.type
-            if old.storage in FLOATS and value.first_use is None:
-                retype_input(function, value, old.with_quant(Quantization.of(I8, 1.0)), lambda v: v)
-            elif old.storage == U16 and old.quant:
-                restore = partial(quant.quantize, quant=old.quant)
-                retype_input(function, value, old.with_quant(quantization_of(value)), restore)
-            elif old.storage == U16:
-                retype_input(function, value, tensor(old.shape, I32), partial(nn.cast, dtype=U16))
+            if value.type.storage in FLOATS and value.first_use is None:
+                stored = value.type.with_quant(Quantization.of(I8, 1.0))
+                retype_input(function, value, stored, lambda same: same)
+
+
+@define_pass("sign-uint16-inputs")
+def SIGN_UINT16_INPUTS(module: ModuleOp) -> None:
+    """Makes int32 of a uint16 input, or int16 if quantized: `EthosUBackend.cpp` has no uint16."""
+    for function in methods(module):
+        for value in (value for value in function.inputs if value.type.storage == U16):
+            if scheme := value.quant:
+                carried = value.type.with_quant(quantization_of(value))
+                retype_input(function, value, carried, partial(quant.quantize, quant=scheme))
+            else:
+                retype_input(function, value, tensor(value.shape, I32), partial(nn.cast, dtype=U16))

@@ -7,6 +7,7 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to, resized
+from fxdsl.dialects.types import Shape
 from fxdsl.lowering.decompose.pieces import like, part
 from fxdsl.lowering.decompose.windows import POINTWISE, window_of
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
@@ -16,6 +17,8 @@ from fxdsl.targets.tosa.ethos_u.npus import BRICK
 from fxdsl.targets.tosa.ethos_u.refolding import mac_slots
 from fxdsl.targets.tosa.integer.values import is_narrow
 
+_LEAST_REREADS = 2
+"""How often a convolution must fetch each pixel for a copy to pay."""
 _BYTES_PER_SCORE = 6
 """What 8-bit attention holds for each score at its peak, with room for its other tensors."""
 
@@ -58,6 +61,20 @@ def memory_rules(sram_bytes: float = math.inf, spills: bool = False) -> RuleSet:
         require(new <= old * (2 if is_vital else 1), "more taps would take longer")
         kernel = np.pad(weight.array, [(0, b - a) for a, b in zip(weight.shape, longer)])
         return like(op, x, weight_like(kernel, weight), bias)
+
+    @rules.rule(nn.conv, quantized=True)
+    def stage_thin_pixels(x: Value, weight: Value, strides: Shape, op: TensorOp) -> Value:
+        """A large kernel on an image of a few channels reads a copy, made by a 1x1 convolution.
+
+        Such pixels come from DRAM in short bursts. The copy fetches each once, and is in bricks.
+        """
+        require(spills and x.rank == 4 and x.shape[3] < BRICK, "its pixels are fast to read")
+        require_dense_layer(op)
+        require(x.kind in (None, nn.reshape, nn.transpose), "its input is in bricks already")
+        rereads = weight.shape[1] / strides[0] * math.ceil(weight.shape[0] / (2 * BRICK))
+        require(rereads >= _LEAST_REREADS and op.output.size > sram_bytes, "it reads little")
+        ones = plain_weight(np.eye(x.shape[3]).reshape(x.shape[3], 1, 1, -1), x)
+        return like(op, nn.conv(x, ones, quant=x.quant, **POINTWISE), *tuple(op.inputs)[1:])
 
     @rules.rule(nn.attention, quantized=True)
     def tile_attention(

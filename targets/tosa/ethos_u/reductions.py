@@ -44,7 +44,7 @@ def sum_by_convolution(x: Value, axes: Shape, op: TensorOp) -> Value | None:
     return write(sums.times(1 / pixels if op.kind is nn.mean else 1), op.output)
 
 
-def extreme_by_halves(x: Value, axis: int, is_maximum: bool) -> Value:
+def halved_to_extreme(x: Value, axis: int, is_maximum: bool) -> Value:
     compare = tosa.maximum if is_maximum else tosa.minimum
     while (length := x.shape[axis]) > 1:
         half = math.ceil(length / 2)  # the halves of an odd row overlap
@@ -55,9 +55,9 @@ def extreme_by_halves(x: Value, axis: int, is_maximum: bool) -> Value:
 
 
 @REDUCTIONS.rule(nn.amax, nn.amin)
-def extreme_of_channels(x: Value, axes: Shape, op: TensorOp) -> Value | None:
+def extreme_by_halves(x: Value, axes: Shape, op: TensorOp) -> Value | None:
     """A row's extreme becomes that of its two halves, over and over. Vela would transpose."""
     if axes != (x.rank - 1,) or x.dtype not in (I8, I16, I32) or x.rank > MAX_RANK or not x.size:
         return None
     rows = reshaped(x, *as_image(x.shape))
-    return reshaped(extreme_by_halves(rows, rows.rank - 1, op.kind is nn.amax), *op.output.shape)
+    return reshaped(halved_to_extreme(rows, rows.rank - 1, op.kind is nn.amax), *op.output.shape)

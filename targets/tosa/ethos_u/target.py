@@ -20,7 +20,8 @@ from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
 from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA, STATING, keep_outputs_apart
 from fxdsl.targets.tosa.ethos_u.heads import HEADS
 from fxdsl.targets.tosa.ethos_u.limits import (
-    LEGALIZE_INPUTS,
+    QUANTIZE_UNUSED_INPUTS,
+    SIGN_UINT16_INPUTS,
     checked,
     has_form,
     integer_check,
@@ -109,7 +110,8 @@ class EthosUTarget(TosaTarget):
         return [
             *preparations,
             *map(Pass.of_rules, shaping),
-            LEGALIZE_INPUTS,
+            QUANTIZE_UNUSED_INPUTS,
+            SIGN_UINT16_INPUTS,
             integer_check(self.npu),
             checked(lowering, self.npu),
             FUSE_FOR_VELA,
@@ -140,6 +142,7 @@ def make_target(name: str) -> Target:
 PASSES = [
     *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION, STATING, memory_rules())),
     PRUNE_CHANNELS,
-    LEGALIZE_INPUTS,
+    QUANTIZE_UNUSED_INPUTS,
+    SIGN_UINT16_INPUTS,
     FUSE_FOR_VELA,
 ]

@@ -23,7 +23,6 @@ RESIZE_FACTORS = (2, 4, 8)
 _MAX_WEIGHT_SUM = 127 << 16
 
 _ABSENT = {
-    **dict.fromkeys((tosa.equal, tosa.greater, tosa.greater_equal), "comparisons"),
     **dict.fromkeys((tosa.gather, tosa.scatter), "indexing by a tensor"),
     **dict.fromkeys((tosa.bitwise_and, tosa.bitwise_or, tosa.bitwise_xor), "bitwise ops"),
     tosa.bitwise_not: "bitwise ops",
@@ -40,6 +39,7 @@ def missing_feature(op: TensorOp) -> str | None:
     if op.kind in _ABSENT:
         return _ABSENT[op.kind]
     if any(value.dtype == BOOL for value in (*op.inputs, *op.outputs)):
+        # Those between two ops of the NPU have become numbers by now.
         return "boolean inputs, outputs or state"
     return _CHECKS[op.kind](op) if op.kind in _CHECKS else None
 

@@ -16,7 +16,7 @@ from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.movement import simplified_transpose
 from fxdsl.targets.tosa.ethos_u.npus import MAX_AXIS
 from fxdsl.targets.tosa.ethos_u.pools import average_by_convolution
-from fxdsl.targets.tosa.ethos_u.reductions import extreme_by_halves
+from fxdsl.targets.tosa.ethos_u.reductions import halved_to_extreme
 from fxdsl.targets.tosa.ethos_u.u55.constraints import (
     has_filter,
     has_pool,
@@ -77,7 +77,7 @@ def wide_extreme_by_halves(x: Value, axes: Shape, op: TensorOp) -> Value | None:
     if x.dtype != I32 or not x.size:
         return None
     for axis in axes:
-        x = extreme_by_halves(x, axis, op.kind is nn.amax)
+        x = halved_to_extreme(x, axis, op.kind is nn.amax)
     return x
 
 

@@ -137,6 +137,14 @@ def test_a_strided_shortcut_leaves_its_input_in_bricks(channels, factor):
     assert build.saving(build(disable=["read-unused-end"], **small), build(**small)) > factor
 
 
+@pytest.mark.parametrize(("kernel", "is_copied"), [(9, True), (1, False)])
+def test_thin_pixels_are_fetched_from_dram_once(kernel, is_copied):
+    model = channels_last(nn.Conv2d(4, 32, kernel, padding=kernel // 2), nn.MaxPool2d(2))
+    build = Compiler(model, [(1, 120, 120, 4)], U85)
+    saving = build.saving(build(disable=["stage-thin-pixels"]), build())
+    assert saving > 1.2 if is_copied else saving == 1
+
+
 @pytest.mark.parametrize(("heads", "shared"), [(4, 2), (1, 1)])
 def test_attention_is_tiled_to_fit_the_sram(heads, shared):
     def model(q, k, v):
