@@ -116,10 +116,12 @@ def table_by_bytes(x: Value, op: TensorOp) -> Value:
 
 def _staircase(index: Value, values: Array) -> Value:
     """`values[index]` in int32, as the sum of its jumps up to `index`."""
-    total, jumps = integer(values[0], index), np.diff(values)
+    total, jumps = integer(int(values[0]), index), np.diff(values)
     for place in np.flatnonzero(jumps):
-        is_past = limited(tosa.sub(index, integer(place, index)), 0, 1)
-        total = tosa.add(tosa.mul(is_past, integer(jumps[place], index), tosa.single(0)), total)
+        is_past = limited(tosa.sub(index, integer(int(place), index)), 0, 1)
+        total = tosa.add(
+            tosa.mul(is_past, integer(int(jumps[place]), index), tosa.single(0)), total
+        )
     return total
 
 

@@ -11,7 +11,9 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.exir._serialize._program import deserialize_pte_binary
 
 import fxdsl
+from fxdsl.targets.tosa.ethos_u import scheduling
 from fxdsl.targets.tosa.ethos_u.npus import NPUS
+from fxdsl.targets.tosa.ethos_u.vela import run_vela
 from tests.support import assert_on_target, export
 from tests.targets.tosa.arm_tools import validate
 from tests.targets.tosa.ethos_u.streams import blocks_of
@@ -40,7 +42,8 @@ def test_operator(name):
 
 
 @pytest.mark.parametrize("target", NPUS)
-def test_the_payload_is_the_one_that_executorch_makes_of_the_same_tosa(target):
+def test_the_payload_is_the_one_that_executorch_makes_of_the_same_tosa(target, monkeypatch):
+    monkeypatch.setattr(scheduling, "_MOST_REPACKED", 0)  # which ExecuTorch does not do
     artifact = check(target, *operator("conv"))
     program = deserialize_pte_binary(artifact.binary.serialize(".pte")).program
     (delegate,) = program.execution_plan[0].delegates
@@ -48,6 +51,13 @@ def test_the_payload_is_the_one_that_executorch_makes_of_the_same_tosa(target):
     expected = vela_compile(bytes(artifact.binary.serialize(".tosa")), flags)
     expected = getattr(expected, "processed_bytes", expected)  # as newer releases return it
     assert (delegate.id, program.backend_delegate_data[0].data) == ("EthosUBackend", expected)
+
+
+def test_a_second_run_of_vela_closes_the_gaps_in_the_arena():
+    artifact = check("ethos-u55-32", *operator("conv"))
+    once, costs = run_vela(artifact.binary.data, artifact.target.system), artifact.report()["vela"]
+    assert costs["scratch_bytes"] < once.scratch_bytes
+    assert costs["cycles"] <= once.cycles
 
 
 def test_the_runtime_finds_every_input_and_output_by_position():
