@@ -1,69 +1,62 @@
-"""Runs every measurement, two at a time, and writes docs/performance.md from them.
+"""Measures fxdsl against its peers, and writes docs/performance.md from all the results so far.
 
-python -m benchmarks.bench [--only PATTERN] [--again]
+    python -m benchmarks.bench                  everything that has no result yet
+    python -m benchmarks.bench cycles           the vendors' estimates, which are deterministic
+    python -m benchmarks.bench times            compile times, which need a quiet machine
+    python -m benchmarks.bench scale            growth, memory and cold commands
+    python -m benchmarks.bench page             only the page
 
-Results are kept in build/bench.json as they come, so a stopped run goes on where it was.
+Each result is kept in a file of its own, so a stopped run goes on where it was.
 """
 
 import argparse
-import fnmatch
-import json
-import os
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.jobs import MODELS, PEERS, WHOLE, Job, all_jobs, read_results
 from benchmarks.page import write_page
-from benchmarks.unseen import UNSEEN
-from benchmarks.zoo import ZOO
-
-CORES = 2
-RESULTS = Path("build/bench.json")
-# The Arm peer takes minutes over it even in float.
-_FLOAT_ONLY = "smollm_135m"
-
-JOBS = [
-    *(
-        f"measure {model} {flow}"
-        for flow in ("tosa", "qnn", "ethos-u-int8", "qnn-int8")
-        for model in (*ZOO, *UNSEEN)
-        if model != _FLOAT_ONLY or "int8" not in flow
-    ),
-    *(f"scale {name}" for name in ("growth", "memory tosa", "memory qnn", "commands", "billion")),
-]
 
 
-def run(job: str) -> object:
-    module, *arguments = job.split()
-    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if finished.returncode:
-        print(f"{job} failed:\n{finished.stderr[-2000:]}", file=sys.stderr)
-        return None
-    return json.loads(finished.stdout.splitlines()[-1])
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    flows, contenders = (sorted({job[field] for job in all_jobs()}) for field in (1, 3))
+    parser.add_argument("kind", nargs="?", choices=["cycles", "times", "scale", "page"])
+    for name, known in (("models", MODELS), ("flows", flows), ("contenders", contenders)):
+        listing = "only these, of: " + " ".join(known)
+        parser.add_argument(f"--{name}", nargs="+", choices=known, metavar="NAME", help=listing)
+    parser.add_argument("--again", choices=["ours", "all"], help="replace results that exist")
+    parser.add_argument("--tflite", type=Path, help="the folder of MLPerf Tiny's .tflite files")
+    parser.add_argument("--cache", type=Path, default=Path("build/bench"), help="for the results")
+    parser.add_argument("--jobs", type=int, default=2, help="how many to measure at a time")
+    return parser.parse_args()
+
+
+def is_wanted(job: Job, options: argparse.Namespace) -> bool:
+    is_named = all(
+        name in (chosen or [name]) or name == WHOLE
+        for name, chosen in zip(job[1:], (options.flows, options.models, options.contenders))
+    )
+    is_stale = options.again == "all" or (options.again == "ours" and job.contender not in PEERS)
+    is_due = is_stale or not job.path(options.cache).exists()
+    has_files = job.flow != "mlperf-tiny" or options.tflite is not None
+    return options.kind in (None, job.kind) and is_named and is_due and has_files
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="*", help="a pattern such as 'measure llama *'")
-    parser.add_argument("--again", action="store_true", help="measure what has a result, too")
-    options = parser.parse_args()
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    RESULTS.parent.mkdir(exist_ok=True)
-    jobs = [
-        job for job in fnmatch.filter(JOBS, options.only) if options.again or job not in results
-    ]
-    with ThreadPoolExecutor(CORES) as pool:
-        running = {pool.submit(run, job): job for job in jobs}
-        for finished in as_completed(running):
-            if (result := finished.result()) is not None:
-                results[running[finished]] = result
-                RESULTS.write_text(json.dumps(results, indent=1))
-                print(running[finished], result, flush=True)
-    write_page({job: results[job] for job in JOBS if job in results}, Path("docs"))
-    sys.exit(any(job not in results for job in jobs))
+    options = parse_arguments()
+
+    def measure(job: Job) -> bool:
+        result = job.run(options.cache, options.tflite)
+        print(*job, result, flush=True)
+        return result is not None
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        outcomes = list(pool.map(measure, (job for job in all_jobs() if is_wanted(job, options))))
+    write_page(read_results(options.cache), Path("docs"))
+    sys.exit(not all(outcomes))
 
 
 if __name__ == "__main__":

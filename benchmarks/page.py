@@ -3,72 +3,136 @@
 import os
 import platform
 import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib.figure
 from tabulate import tabulate
 
-from benchmarks.unseen import UNSEEN
+from benchmarks.jobs import MODELS, UNSEEN, Job
 
-Results = dict[str, Any]
+Results = Mapping[Job, dict[str, Any]]
 
-# What is compared, the flow, our entry, theirs, the figure, and the goal for theirs over ours.
-HEADLINES = [
-    ("To TOSA, against ExecuTorch's Arm backend", "tosa", "fxdsl", "peer", "seconds", 50),
-    ("To TOSA, against torch-mlir", "tosa", "fxdsl", "torch-mlir", "seconds", 5),
-    ("To QNN fp16, against ExecuTorch's Qualcomm backend", "qnn", "fxdsl", "peer", "seconds", 10),
-    ("To Ethos-U85 int8", "ethos-u-int8", "fxdsl", "peer", "seconds", 15),
-    ("To QNN int8", "qnn-int8", "fxdsl", "peer", "seconds", 10),
-    ("Through the partitioner, TOSA", "tosa", "partitioner", "peer", "seconds", 3),
-    ("Through the partitioner, QNN", "qnn", "partitioner", "peer", "seconds", 3),
-    ("Ethos-U85-256 cycles (Vela's estimate)", "ethos-u-int8", "fxdsl", "peer", "cycles", 2),
+_U85_MACS = 256
+_U85_WEIGHT_BYTES = {"default": 12, "Sram_Only": 32}
+"""Per cycle: the bandwidths that `Ethos_U85_SYS_DRAM_Mid` has in Vela's `vela.ini`."""
+
+
+class Comparison(NamedTuple):
+    title: str
+    flow: str
+    figure: str
+    goal: float
+    ours: str = "fxdsl"
+    theirs: str = "peer"
+
+    @property
+    def kind(self) -> str:
+        return "times" if self.figure == "seconds" else "cycles"
+
+
+CYCLES = [
+    Comparison(
+        "U55-128, same integers, over LiteRT",
+        "mlperf-tiny",
+        "cycles",
+        0.8,
+        "same integers",
+        "LiteRT",
+    ),
+    Comparison(
+        "U55-128, from float, over LiteRT", "mlperf-tiny", "cycles", 0.7, "calibrated", "LiteRT"
+    ),
+    Comparison("U85-256, default memory mode, over ExecuTorch", "u85-int8", "default", 0.28),
+    Comparison("U85-256, Sram_Only, over ExecuTorch", "u85-int8", "Sram_Only", 0.28),
+    Comparison("HTP, fp16, over ExecuTorch", "htp-fp16", "cycles", 0.8),
+    Comparison("HTP, int8, over ExecuTorch", "htp-int8", "cycles", 0.8),
+]
+TIMES = [
+    Comparison("Float TOSA, against ExecuTorch", "tosa", "seconds", 100),
+    Comparison("Float TOSA, against torch-mlir", "tosa", "seconds", 5, theirs="torch-mlir"),
+    Comparison("QNN fp16, proven", "qnn-fp16", "seconds", 4),
+    Comparison("QNN fp16, check=False", "qnn-fp16", "seconds", 14, "unproven"),
+    Comparison("Ethos-U85 int8, proven", "u85-int8", "seconds", 3),
+    Comparison("QNN int8, proven", "qnn-int8", "seconds", 3),
+    Comparison("TOSA through the partitioner", "tosa", "seconds", 3, "partitioner"),
+    Comparison("QNN fp16 through the partitioner", "qnn-fp16", "seconds", 3, "partitioner"),
 ]
 
 
-def rows_of(results: Results, flow: str) -> list[Results]:
-    return [
-        row for job, row in results.items() if job.startswith("measure") and row["flow"] == flow
-    ]
-
-
-def ratios(results: Results, flow: str, ours: str, theirs: str, figure: str) -> dict[str, float]:
-    """Their figure over ours, on each model where both have one."""
-    return {
-        row["model"]: row[theirs][figure] / row[ours][figure]
-        for row in rows_of(results, flow)
-        if figure in row[ours] and figure in row[theirs]
+def by_model(results: Results, kind: str, flow: str) -> dict[str, dict[str, dict[str, Any]]]:
+    """The figures of each contender, on each model that has any."""
+    if flow == "mlperf-tiny":
+        networks = results.get(Job(kind, flow), {})
+        return {} if "error" in networks else networks
+    found = {
+        model: {
+            job.contender: row for job, row in results.items() if job[:3] == (kind, flow, model)
+        }
+        for model in MODELS
     }
+    return {model: row for model, row in found.items() if row}
 
 
-def _mean(found: dict[str, float]) -> str:
-    return f"{geometric_mean(found.values()):.1f}x ({len(found)})" if found else "-"
+def ratios(results: Results, comparison: Comparison) -> dict[str, float]:
+    """On each model where both have the figure: our share of cycles, or how much faster we are."""
+    found = {}
+    for model, row in by_model(results, comparison.kind, comparison.flow).items():
+        ours, theirs = (row.get(name, {}).get(comparison.figure) for name in comparison[-2:])
+        if ours and theirs:
+            found[model] = theirs / ours if comparison.kind == "times" else ours / theirs
+    return found
 
 
-def headline_table(results: Results) -> str:
+def headline_table(results: Results, comparisons: Sequence[Comparison]) -> str:
+    is_time = comparisons[0].kind == "times"
+    shown, worst = ("{:.1f}x", min) if is_time else ("{:.2f}", max)
+
+    def summary(of: Callable[..., float], values: Sequence[float]) -> str:
+        return shown.format(of(values)) if values else "-"
+
     rows = []
-    for title, *comparison, goal in HEADLINES:
-        found = ratios(results, *comparison)
-        unseen = {model: ratio for model, ratio in found.items() if model in UNSEEN}
-        least = f"{min(found.values()):.1f}x" if found else "-"
-        rows.append([title, f"{goal}x", _mean(found), _mean(unseen), least])
-    return _table(rows, ["Measure", "Goal", "All models", "Unseen models", "Worst model"])
+    for comparison in comparisons:
+        found = ratios(results, comparison)
+        every, unseen = [*found.values()], [found[model] for model in UNSEEN if model in found]
+        means = summary(geometric_mean, every), summary(geometric_mean, unseen)
+        covered = ", ".join(found) or "not measured"
+        goal = f"{comparison.goal:g}" + "x" * is_time
+        rows.append([comparison.title, goal, *means, summary(worst, every), covered])
+    return _table(rows, ["Measure", "Goal", "Mean", "Unseen models", "Worst model", "Models"])
 
 
-def flow_table(results: Results, flow: str, *columns: str) -> str:
-    """One row per model. A column is an entry and one of its figures, as in `peer:seconds`."""
+def flow_table(results: Results, kind: str, flow: str, columns: Mapping[str, str]) -> str:
+    """One row per model. A column is a contender and one of its figures, as in `peer:seconds`."""
 
-    def cell(row: Results, column: str) -> str:
-        entry, _, figure = column.partition(":")
-        if "error" in row[entry]:
+    def cell(row: Mapping[str, Any], column: str) -> str:
+        contender, _, figure = column.partition(":")
+        figures = row.get(contender, {})
+        if "error" in figures:
             return "fails"
-        value = row[entry].get(figure)
-        return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3g}"
+        if figure.startswith("floor") and "weights" in figures:
+            return _floor(results, flow, figures, figure.removeprefix("floor "))
+        value = figures.get(figure)
+        star = "*" if figure == "cycles" and figures.get("is_partial") else ""
+        return (
+            "-" if value is None else f"{value:,}{star}" if type(value) is int else f"{value:.3g}"
+        )
 
-    rows = [[row["model"], *(cell(row, c) for c in columns)] for row in rows_of(results, flow)]
-    return _table(rows, ["Model", *(re.sub("[:_]", " ", column) for column in columns)])
+    found = by_model(results, kind, flow)
+    rows = [[model, *(cell(row, c) for c in columns.values())] for model, row in found.items()]
+    return _table(rows, ["Model", *columns]) if rows else "Not measured."
+
+
+def _floor(results: Results, flow: str, figures: Mapping[str, int], mode: str) -> str:
+    """The cycles of the model's multiplications, or of its weight traffic if that is more."""
+    if mode in _U85_WEIGHT_BYTES:
+        rates = {"macs": _U85_MACS, "weights": _U85_WEIGHT_BYTES[mode]}
+    else:
+        rates = results.get(Job("cycles", "htp-rates"), {}).get(flow)
+    return f"{max(figures[work] / rate for work, rate in rates.items()):,.0f}" if rates else "-"
 
 
 def _table(rows: list[list[Any]], headers: list[str]) -> str:
@@ -76,19 +140,23 @@ def _table(rows: list[list[Any]], headers: list[str]) -> str:
 
 
 def draw_chart(results: Results, path: Path) -> None:
-    figure = matplotlib.figure.Figure(figsize=(9, 4), layout="constrained")
-    axes = figure.subplots()
-    for row, (_, *comparison, goal) in enumerate(HEADLINES):
-        if found := list(ratios(results, *comparison).values()):
-            axes.barh(row, geometric_mean(found), color="#9ec5e8", label="geometric mean")
-            axes.plot(found, [row] * len(found), ".", color="#17466e", label="one model")
-        axes.plot([goal], [row], "|", color="#c0392b", markersize=20, mew=2, label="goal")
-    axes.set_yticks(range(len(HEADLINES)), [title for title, *_ in HEADLINES])
-    axes.set(xscale="log", xlabel="the peer's figure over fxdsl's", xlim=(0.8, None))
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.invert_yaxis()
-    legend = {label: handle for handle, label in zip(*axes.get_legend_handles_labels())}
-    axes.legend(legend.values(), legend.keys(), loc="lower right")
+    figure = matplotlib.figure.Figure(figsize=(9, 6), layout="constrained")
+    labels = "times fewer cycles than the peer", "times faster to compile than the peer"
+    for axes, comparisons, label in zip(figure.subplots(2), (CYCLES, TIMES), labels):
+        power = 1 if comparisons is TIMES else -1
+        for row, comparison in enumerate(comparisons):
+            if found := [ratio**power for ratio in ratios(results, comparison).values()]:
+                axes.barh(row, geometric_mean(found), color="#9ec5e8", label="geometric mean")
+                axes.plot(found, [row] * len(found), ".", color="#17466e", label="one model")
+            goal = comparison.goal**power
+            axes.plot([goal], [row], "|", color="#c0392b", markersize=16, mew=2, label="goal")
+        axes.set_yticks(range(len(comparisons)), [each.title for each in comparisons])
+        axes.set(xscale="log", xlabel=label, xlim=(0.8, None))
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.xaxis.set_minor_formatter("" if comparisons is TIMES else "{x:g}x")
+        axes.invert_yaxis()
+        legend = {name: handle for handle, name in zip(*axes.get_legend_handles_labels())}
+        axes.legend(legend.values(), legend.keys(), loc="lower right")
     figure.savefig(path, dpi=110)
 
 
@@ -101,9 +169,11 @@ def write_page(results: Results, folder: Path) -> None:
         keep_trailing_newline=True,
     )
     page = template.render(
-        results=results,
+        scale={job.flow: row for job, row in results.items() if job.kind == "scale"},
+        rates=results.get(Job("cycles", "htp-rates"), {}),
         machine=f"{os.cpu_count()} cores of an {processor}, Python {platform.python_version()}",
-        headlines=headline_table(results),
+        cycle_headlines=headline_table(results, CYCLES),
+        time_headlines=headline_table(results, TIMES),
         table=lambda *arguments: flow_table(results, *arguments),
     )
     (folder / "performance.md").write_text(page)

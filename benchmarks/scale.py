@@ -1,6 +1,6 @@
 """How time and memory grow with the model. Each measure prints one JSON line.
 
-python -m benchmarks.scale growth | memory TARGET | billion | commands
+python -m benchmarks.scale growth | memory-tosa | memory-qnn | billion | commands
 """
 
 import json
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -65,7 +66,7 @@ def compile_cost(model: torch.nn.Module, inputs: tuple, **options: str) -> dict[
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     loaded, start = _status_megabytes("VmRSS"), time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        artifact = fxdsl.compile(program, calibration=calibration, **options)
+        artifact = fxdsl.compile(program, calibration=calibration, check=False, **options)
         artifact.save(path := Path(folder, "model" + artifact.target.suffixes[0]))
         return {
             "seconds": time.perf_counter() - start,
@@ -105,7 +106,7 @@ COMMANDS = (
     "fxdsl-opt MODEL.mlir -p canonicalize --report out.html -o out.mlir",
     "fxdsl compile MODEL.pt2 --target tosa -o out.tosa",
     "fxdsl compile MODEL.pt2 --target qnn -o out.pte",
-    "fxdsl compile MODEL.pt2 --target qnn -o out.pte --check",
+    "fxdsl compile MODEL.pt2 --target qnn -o out.pte --no-check",
     "fxdsl compare MODEL.pt2 --target qnn",
 )
 
@@ -131,5 +132,6 @@ def commands() -> dict[str, dict[str, float]]:
 
 
 if __name__ == "__main__":
-    measures = {"growth": growth, "memory": memory, "billion": billion, "commands": commands}
-    print(json.dumps(measures[sys.argv[1]](*sys.argv[2:])))
+    measures = {"growth": growth, "billion": billion, "commands": commands}
+    measures |= {f"memory-{target}": partial(memory, target) for target in ("tosa", "qnn")}
+    print(json.dumps(measures[sys.argv[1]]()))

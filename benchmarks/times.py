@@ -1,20 +1,14 @@
-"""Times fxdsl and a peer side by side on one model, and prints one JSON line.
+"""Times one contender's compile of one model, and prints one JSON line.
 
-python -m benchmarks.measure MODEL FLOW
+python -m benchmarks.times FLOW MODEL CONTENDER
 """
 
 import gc
-import json
-import logging
-import math
-import re
 import statistics
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -23,22 +17,18 @@ from torch.export import ExportedProgram
 
 import fxdsl
 from benchmarks import peer
+from benchmarks.measuring import build_model, print_figures
 from benchmarks.peer import Figures
-from benchmarks.unseen import UNSEEN
-from benchmarks.zoo import ZOO, Case
-from fxdsl.targets.isolation import Isolated
 
 Flow = Callable[[ExportedProgram, tuple, Path], Figures]
-MODELS = ZOO | UNSEEN
 
 
 def compiled(
-    target: str, quantize: str | None, program: ExportedProgram, inputs: tuple, folder: Path
+    target: str, scheme: str | None, check: bool, program: ExportedProgram, inputs: tuple, _: Path
 ) -> Figures:
-    calibration = [inputs] if quantize else None
-    artifact = fxdsl.compile(program, target=target, quantize=quantize, calibration=calibration)
-    data = artifact.binary.serialize(artifact.target.suffixes[0])
-    return {"bytes": len(data), "artifact": artifact}
+    data = [inputs] if scheme else None
+    artifact = fxdsl.compile(program, target=target, quantize=scheme, calibration=data, check=check)
+    return {"bytes": len(artifact.binary.serialize(artifact.target.suffixes[0]))}
 
 
 def partitioned(target: str, program: ExportedProgram, inputs: tuple, folder: Path) -> Figures:
@@ -51,89 +41,49 @@ def executorch_alone(program: ExportedProgram, inputs: tuple, folder: Path) -> F
     return peer.finish(peer.to_edge_transform_and_lower(program, compile_config=config))
 
 
+def ours(target: str, scheme: str | None = None) -> dict[str, Flow]:
+    return {
+        "fxdsl": partial(compiled, target, scheme, True),
+        "unproven": partial(compiled, target, scheme, False),
+        "partitioner": partial(partitioned, target),
+    }
+
+
 FLOWS: dict[str, dict[str, Flow]] = {
-    "tosa": {
-        "fxdsl": partial(compiled, "tosa", None),
-        "partitioner": partial(partitioned, "tosa"),
-        "no backend": executorch_alone,
-        "peer": peer.arm_float,
-        "torch-mlir": peer.torch_mlir,
-    },
-    "qnn": {
-        "fxdsl": partial(compiled, "qnn", None),
-        "partitioner": partial(partitioned, "qnn"),
-        "peer": peer.qualcomm_float,
-    },
-    "ethos-u-int8": {"fxdsl": partial(compiled, "ethos-u85-256", "int8"), "peer": peer.arm_int8},
-    "qnn-int8": {"fxdsl": partial(compiled, "qnn", "int8"), "peer": peer.qualcomm_int8},
+    "tosa": ours("tosa")
+    | {"no-backend": executorch_alone, "peer": peer.arm_float, "torch-mlir": peer.torch_mlir},
+    "qnn-fp16": ours("qnn") | {"peer": peer.qualcomm_float},
+    "u85-int8": ours("ethos-u85-256", "int8") | {"peer": peer.arm_int8},
+    "qnn-int8": ours("qnn", "int8") | {"peer": peer.qualcomm_int8},
 }
 
 
-class Contender:
-    """One flow on one model. It gets a process of its own, for its garbage and its crashes."""
-
-    def __init__(self, flow: Flow, case: Case, folder: Path) -> None:
-        self.flow, self.case, self.folder = flow, case, folder
-        layers = torch.nn.Conv2d(3, 8, 3), torch.nn.LayerNorm(6), torch.nn.Linear(6, 4)
-        # A tiny model first, so that imports are off the clock.
-        self._run(torch.nn.Sequential(*layers).eval(), (torch.randn(1, 3, 8, 8),))
-
-    def _run(self, model: torch.nn.Module, inputs: tuple) -> Figures:
-        program, folder = torch.export.export(model, inputs), tempfile.mkdtemp(dir=self.folder)
-        gc.collect()
-        start = time.perf_counter()
-        figures = self.flow(program, inputs, Path(folder))
-        return figures | {"seconds": time.perf_counter() - start}
-
-    def measure(self) -> Figures:
-        """Times one run, and then takes figures about what it made, off the clock."""
-        figures = self._run(*self.case)
-        run = figures.pop("run", None)
-        if artifact := figures.pop("artifact", None):
-            report = artifact.report()
-            ops = {name.partition(".")[2].lower(): count for name, count in report["ops"].items()}
-            figures |= {"ops": sum(ops.values()), "transposes": ops.get("transpose", 0)}
-            if traffic := report.get("ddr_bytes"):
-                figures["ddr_bytes"] = traffic["read"] + traffic["write"]
-            if "vela" in report:
-                figures["cycles"], run = report["vela"]["cycles"], artifact.run
-        if run is not None:
-            model, inputs = self.case
-            expected = model(*inputs)
-            figures["decibels"] = 20 * math.log10(
-                expected.norm() / (run(*inputs) - expected).norm()
-            )
-        return figures
-
-    def seconds(self) -> float:
-        return self._run(*self.case)["seconds"]
+def timed(flow: Flow, model: torch.nn.Module, inputs: tuple, scratch: str) -> Figures:
+    program, folder = torch.export.export(model, inputs), tempfile.mkdtemp(dir=scratch)
+    gc.collect()
+    start = time.perf_counter()
+    figures = flow(program, inputs, Path(folder))
+    figures["seconds"] = time.perf_counter() - start
+    figures.pop("run", None)
+    return figures
 
 
-def contend(flow: Flow, case: Case, folder: Path) -> Figures:
-    """The flow's figures. Under a second, its time is the median of three runs."""
-    try:
-        with closing(Isolated("it", lambda: Contender(flow, case, folder))) as contender:
-            figures = contender.call("measure")
-            if traffic := re.findall(r"(?:read|write)_total_bytes=(\d+)", contender.output):
-                figures["ddr_bytes"] = sum(map(int, traffic))
-            if figures["seconds"] < 1:
-                again = contender.call("seconds"), contender.call("seconds")
-                figures["seconds"] = statistics.median((figures["seconds"], *again))
-            return figures
-    except fxdsl.CompileError as error:
-        return {"error": str(error)[:200]}
+def measure(flow: Flow, name: str) -> Figures:
+    """Under a second, the time is the median of three runs."""
+    layers = torch.nn.Conv2d(3, 8, 3), torch.nn.LayerNorm(6), torch.nn.Linear(6, 4)
+    tiny, case = (
+        (torch.nn.Sequential(*layers).eval(), (torch.randn(1, 3, 8, 8),)),
+        build_model(name),
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        timed(flow, *tiny, scratch)  # so that imports are off the clock
+        figures = timed(flow, *case, scratch)
+        if figures["seconds"] < 1:
+            again = [timed(flow, *case, scratch)["seconds"] for _ in range(2)]
+            figures["seconds"] = statistics.median([figures["seconds"], *again])
+    return figures
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
-    torch.set_num_threads(1)
-    model_name, flow_name, *only = sys.argv[1:]
-    case = MODELS[model_name]()
-    with tempfile.TemporaryDirectory() as scratch:
-        results = {
-            name: contend(flow, case, Path(scratch))
-            for name, flow in FLOWS[flow_name].items()
-            if name in only or not only
-        }
-    print(json.dumps({"model": model_name, "flow": flow_name, **results}))
+    flow_name, model_name, contender = sys.argv[1:4]
+    print_figures(measure, FLOWS[flow_name][contender], model_name)
