@@ -3,3 +3,4 @@
 ROWS = 8
 """The height of a tile. HTP folds the rows of a matrix into this many, if they divide."""
 CHANNELS = 32
+"""The depth of a tile."""
