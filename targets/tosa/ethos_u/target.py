@@ -80,6 +80,7 @@ class EthosUTarget(TosaTarget):
             has_float=False,
             mixes_widths=True,
             has_tables=True,
+            compresses_weights=True,
             has_wide_lookups=self.npu.is_u85,
             costs=costs,
         )
