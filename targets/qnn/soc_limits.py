@@ -10,8 +10,8 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import FLOATS, U8, U16, Quantization
-from fxdsl.lowering.rules import RuleSet
+from fxdsl.dialects.types import F64, FLOATS, I32, INTEGERS, U8, U16, Quantization
+from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.quantization.formats import covering
 from fxdsl.quantization.weights import real_array
 from fxdsl.targets.qnn import dialect as qnn
@@ -22,6 +22,8 @@ NARROW_FACTORS = RuleSet("narrow-factors")
 INTEGERS_ONLY = RuleSet("compute-in-integers")
 """For SoCs without float16."""
 
+_MOVES = nn.reshape, nn.transpose, nn.slice, nn.reverse, nn.broadcast
+_LONGEST_TABLE = 1 << 16
 _AT_THE_PORTS = {qnn.Quantize, qnn.Dequantize, qnn.Reshape}
 
 
@@ -80,6 +82,66 @@ def clamp_by_extremes(x: Value, min: float, max: float, op: TensorOp) -> Value |
         return None
     low, high = np.clip([min, max], *real_range(result)).tolist()
     return nn.minimum(nn.maximum(x, low, quant=result), high, out=op.output.type)
+
+
+@INTEGERS_ONLY.rule(*_MOVES)
+def move_before_dequantize(x: Value, op: TensorOp) -> Value | None:
+    """`transpose(dequantize(x))` becomes `dequantize(transpose(x))`, as do the other moves."""
+    if x.kind is not quant.dequantize or (source := x.inputs[0]).constant:
+        return None
+    return quant.dequantize(rebuild(op, source, quant=source.quant))
+
+
+@INTEGERS_ONLY.rule(quant.quantize, quantized=True)
+def move_after_quantize(x: Value, op: TensorOp) -> Value | None:
+    """`quantize(transpose(x))` becomes `transpose(quantize(x))`, as do the other moves."""
+    if x.kind not in _MOVES or x.quant or not (grid := op.output.quant) or not grid.per_tensor:
+        return None
+    return rebuild(x.producer, quant.quantize(x.inputs[0], quant=grid), quant=grid)
+
+
+@INTEGERS_ONLY.rule(nn.greater, nn.greater_equal, quantized=True)
+def round_bound(a: Value, b: Value, op: TensorOp) -> Value | None:
+    """`x > c` becomes `x > d`, where d is the number next below c that x can have.
+
+    So it compares integers, with the same result. Other comparisons round the other way.
+    """
+    x, bound = (b, a) if a.constant else (a, b)
+    if not (grid := x.quant) or not grid.per_tensor or bound.quant or not bound.constant:
+        return None
+    rounding = np.floor if (op.kind is nn.greater) == (x is a) else np.ceil
+    rounded = rounding(bound.array.astype(F64) / grid.scale) * grid.scale
+    low, high = real_range(grid)
+    require(low <= rounded.min() <= rounded.max() <= high, "the bound is outside the range of x")
+    fitted = quant.quantize(nn.const(rounded.astype(x.dtype)), quant=grid)
+    return op.kind(x, fitted) if x is a else op.kind(fitted, x)
+
+
+@INTEGERS_ONLY.rule(nn.cast, quant.quantize, quantized=True)
+def look_up_integers(x: Value, op: TensorOp) -> Value | None:
+    """`quantize(cast(n))` becomes `table[clamp(n)]`, with the whole numbers of the range."""
+    n = x.inputs[0] if x.kind is nn.cast else x
+    if n.dtype not in INTEGERS or n.quant or not (grid := op.output.quant) or not grid.per_tensor:
+        return None
+    low, high = map(round, real_range(grid))
+    require(high - low <= _LONGEST_TABLE, "the range has too many whole numbers")
+    table = quant.quantize(nn.const(np.arange(low, high + 1, dtype=op.output.dtype)), quant=grid)
+    return nn.gather(table, nn.clamp(nn.cast(n, dtype=I32), min=low, max=high) - low, axis=0)
+
+
+@INTEGERS_ONLY.rule(nn.log, quantized=True)
+def log_in_full_range(x: Value, op: TensorOp) -> Value | None:
+    """A 16-bit `log(x)` gets a result that holds the logarithm of one LSB, and then a Convert.
+
+    HTP's Log is wrong with a narrower result, and there is no float16 to compute it in.
+    """
+    if not (x.quant and op.output.quant and x.quant.per_tensor and is_wide(x)):
+        return None
+    lsb = float(x.quant.scale)
+    full = covering(U16, math.log(lsb / 16), math.log(lsb * (1 << 16)))
+    if op.output.quant == full:
+        return None
+    return quant.quantize(nn.log(x, quant=full), out=op.output.type)
 
 
 def require_integers(module: ModuleOp, target: str) -> None:

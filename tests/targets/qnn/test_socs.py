@@ -57,3 +57,23 @@ def test_16_bits_keep_their_accuracy_before_v73():
 def test_float_model_is_refused_without_float16():
     with pytest.raises(fxdsl.CompileError, match=r"(?s)has no float16.*quantize='a16w8'"):
         fxdsl.compile(nn.Linear(4, 4), (R(2, 4),), target="qnn:QCM6490")
+
+
+WITHOUT_FLOAT16 = {
+    "an image in and out": (nn.Conv2d(3, 4, 3), R(1, 3, 8, 8)),
+    "outputs out of order": (lambda x: ((y := x.tanh()) * 2, y, y.flatten()), R(4, 8)),
+    "a mask of integers": (
+        lambda x, mask: (x + (1 - mask.float()) * -1e4).softmax(1), R(4, 8), (R(4, 8) > -1).long(),
+    ),
+    "thresholds": (
+        lambda x: (torch.where(x > 0.5, x, -x), torch.where(x >= -0.3, x, 0), x * (x < 0.7)),
+        R(4, 8),
+    ),
+    "a logarithm near one": (lambda x: (x.abs() + 1).log(), R(4, 8)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", WITHOUT_FLOAT16)
+def test_all_in_integers(name):
+    model, *inputs = WITHOUT_FLOAT16[name]
+    assert_on_target("qnn:QCM6490", model, inputs, 40, quantize="a16w8", calibration=[inputs])
