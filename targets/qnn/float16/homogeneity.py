@@ -32,7 +32,7 @@ def is_linear(op: TensorOp) -> bool:
 def degrees(op: TensorOp) -> dict[Value, float] | None:
     """For a product, the power of each operand's scale in the result's. A bias is not listed."""
     if op.kind is nn.pow:
-        powers = op.inputs[1].scalar and (op.inputs[1].scalar,)
+        powers = (exponent,) if (exponent := op.inputs[1].scalar) else None
     elif op.kind is nn.prod:
         powers = (op.inputs[0].size // max(op.output.size, 1),)
     else:

@@ -58,7 +58,9 @@ class Window(NamedTuple):
         lowest = math.ceil(math.log2(span.peak * headroom / LARGEST))
         if not 0 < span.floor < math.inf:
             return cls(lowest)
-        return cls(lowest, max(lowest, math.floor(math.log2(span.floor / SMALLEST_NORMAL))))
+        # Scaling up for the sake of small elements must leave room for a louder input.
+        least_harmful = max(lowest, min(0, lowest + _BITS_SPARED_ABOVE))
+        return cls(lowest, max(least_harmful, math.floor(math.log2(span.floor / SMALLEST_NORMAL))))
 
     def nearest(self, exponent: float) -> float:
         return min(max(exponent, self.lowest), self.highest)

@@ -114,7 +114,8 @@ def _with_epsilon(x: Value) -> tuple[Value, float, Callable[..., Value]] | None:
     if x.kind is nn.clamp and x.attrs["max"] == math.inf:
         candidates = [(x.inputs[0], x.attrs["min"], nn.maximum)]
     elif x.kind is nn.add or x.kind is nn.maximum:
-        candidates = [(a, b.scalar or 0, x.kind) for a, b in permutations(x.inputs)]
+        guard = nn.add if x.kind is nn.add else nn.maximum
+        candidates = [(a, b.scalar or 0, guard) for a, b in permutations(x.inputs)]
     else:
         return None
     fitting = (c for c in candidates if 0 < c[1] < SMALLEST_NORMAL and c[0].shape == x.shape)

@@ -73,6 +73,13 @@ def test_rescaled_values_are_right_with_headroom(name):
         assert snr(function(other), artifact.run(other)) > 35
 
 
+def test_scaling_up_leaves_room_for_a_louder_input():
+    function, scale = RESCALED["quiet_spectrum"]
+    quiet = noise(8, 64, scale=scale) * torch.logspace(0, -3, 8)[:, None]
+    artifact = assert_on_target("qnn", function, (quiet,), 40)
+    assert snr(function(quiet * 10), artifact.run(quiet * 10)) > 40
+
+
 @pytest.mark.parametrize("name", QUICK)
 def test_they_are_wrong_without_the_pass(name):
     function, scale = RESCALED[name]

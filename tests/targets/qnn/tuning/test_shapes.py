@@ -132,3 +132,24 @@ def test_an_alternative_is_right_on_a_phone(name, build, scheme):
         model, inputs, scheme, "qnn"
     ).binary.serialize(".bin")
     assert least_snr(forced, model, inputs) > (25 if scheme else 45)
+
+
+def test_cycles_that_hide_in_ops_without_a_cost_are_no_gain():
+    torch.manual_seed(0)
+    model, inputs = block(200, 3, 64)
+    everywhere = {"reshape-for-htp": "apply-alternative{name=split-heads target=qnn}"}
+    forced = compiled(model, inputs, None, before=everywhere).report()["htp"]
+    tuned = compiled(model, inputs, None, options={"effort": "high"}).report()
+    assert forced["cycles"] < tuned["htp"]["cycles"]
+    assert forced["uncosted_ops"] > tuned["htp"]["uncosted_ops"]
+    assert tuned["tuning"]["chosen"] == []
+
+
+def test_high_effort_tunes_float_too():
+    torch.manual_seed(0)
+    model, inputs = stem(3, 32, 6, 2, 2)
+    assert "tuning" not in compiled(model, inputs, None, options={}).report()
+    tuned = compiled(model, inputs, None, options={"effort": "high"})
+    tuning = tuned.report()["tuning"]
+    assert tuned.report()["htp"]["cycles"] == tuning["cycles_after"] < tuning["cycles_before"]
+    assert least_snr(tuned, model, inputs) > 50
