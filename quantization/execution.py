@@ -24,7 +24,7 @@ from fxdsl.frontend.tensors import to_torch
 from fxdsl.proof.decisions import continuous_outputs, is_decision
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.quantization.needs import MASKED
-from fxdsl.quantization.roles import COMPARISONS
+from fxdsl.quantization.roles import COMPARISONS, WEIGHTED
 
 Watcher = Callable[[Value, Tensor], Tensor | None]
 Probe = Callable[[Tensor, Tensor], None]
@@ -39,11 +39,27 @@ at its own scale, as the judge does with scores beside coordinates."""
 
 def judged_values(function: Function) -> list[Value]:
     """The floats whose error counts: outputs, new state, and what indices are computed from."""
-    found = list(function.outputs)
+    found = [*function.outputs, *filter(None, map(logits_behind, function.outputs))]
     if not all(value.is_float for value in found):
         found += continuous_outputs(function)
     found += [op.inputs[0] for op in function.ops if op.kind is nn.write_state or gives_index(op)]
     return [v for v in dict.fromkeys(found) if v.is_float and v.size and not v.constant]
+
+
+def logits_behind(output: Value) -> Value | None:
+    """The layer's result that `output` turns into probabilities.
+
+    On confident samples, probabilities hide an error that would tip a close call.
+    """
+    if (output := _before_views(output)).kind not in (nn.softmax, nn.sigmoid):
+        return None
+    return output.inputs[0] if _before_views(output.inputs[0]).kind in WEIGHTED else None
+
+
+def _before_views(value: Value) -> Value:
+    while value.kind in (nn.reshape, nn.transpose):
+        value = value.inputs[0]
+    return value
 
 
 def gives_index(op: TensorOp) -> bool:

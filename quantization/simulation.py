@@ -17,7 +17,7 @@ from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.search import Choices
 from fxdsl.proof.inputs import Samples
 from fxdsl.proof.judge import Tally, Verdict
-from fxdsl.quantization.execution import Executor, gives_index, judged_values
+from fxdsl.quantization.execution import Executor, gives_index, judged_values, logits_behind
 from fxdsl.quantization.groups import ENDLESS, Plan
 from fxdsl.quantization.retyping import Retyper
 from fxdsl.quantization.weights import Weights
@@ -53,11 +53,13 @@ class Simulation:
     ) -> None:
         self.plan, self.weights, self.samples, self.metric = plan, weights, samples, metric
         self.functions = {function.name: function for function in methods(plan.module)}
+        outputs = [value for function in self.functions.values() for value in function.outputs]
+        self.logits = set(filter(None, map(logits_behind, outputs))).difference(outputs)
         self.judged = {name: self._named(name) for name in self.functions}
         ops = [op for function in self.functions.values() for op in function.ops]
         self.indices = {op.output for op in ops if gives_index(op)}
         self.kept = self.indices.union(*self.judged.values())
-        self.kept.update(*(function.outputs for function in self.functions.values()))
+        self.kept.update(outputs)
         self.expected = [arrays for _, arrays in self._run(floats, {v: v for v in self.kept}, [])]
         self._constants = KeptTensors()
         self._trials: dict[Hashable, Trial] = {}
@@ -69,7 +71,7 @@ class Simulation:
             group = self.plan.groups[value]
             if value in function.outputs:
                 names[value] = f"{prefix}output {function.outputs.index(value)}"
-            elif not group.is_score:
+            elif value in self.logits or not group.is_score:
                 names[value] = f"{prefix}tensor {len(names)} ({group.name})"
         return names
 
@@ -93,6 +95,8 @@ class Simulation:
             for value, name in self.judged[method].items():
                 pair = expected[value], actual.get(value, expected[value])
                 want, got = (x.astype(F32, copy=False) for x in pair)
+                if value in self.logits:  # further out, they change no probability
+                    want, got = (x.clip(*self.plan.groups[value].seen) for x in (want, got))
                 if not -ENDLESS < want.min() <= want.max() < ENDLESS:  # these saturate, by design
                     want, got = (np.where(np.abs(want) < ENDLESS, x, 0) for x in (want, got))
                 got = np.nan_to_num(got, nan=ENDLESS, posinf=ENDLESS, neginf=-ENDLESS)

@@ -187,3 +187,10 @@ def test_weights_that_take_long_to_fetch_are_compressed_where_accuracy_is_to_spa
     assert free.report()["vela"]["cycles"] < 0.9 * pinned.report()["vela"]["cycles"]
     expected = eager(model, unseen)
     assert snr(expected, free.run(*unseen)) > snr(expected, pinned.run(*unseen)) - 4
+
+
+def test_confident_probabilities_do_not_hide_the_error_in_their_logits():
+    layer, samples = nn.Linear(32, 8), random_samples(16, 32)
+    layer.bias.data[0] = 12
+    report = summary(compiled(nn.Sequential(layer, nn.Softmax(-1)), samples, "tosa"))
+    assert 20 < report["sqnr"] < 50
