@@ -28,6 +28,7 @@ demo: env
 test: env system
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
+test-slow: SYSTEM_PACKAGES += espeak-ng
 test-slow: env system
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[iree]'
 	$(BIN)/pytest -m slow
@@ -61,10 +62,11 @@ fuzz: env
 	$(BIN)/python -m benchmarks.self_repair
 
 coverage: env
-	$(BIN)/python -m benchmarks.coverage --limit 6 --write docs/coverage.md
+	$(BIN)/python -m benchmarks.coverage --write docs/coverage.md
 
 # timm needs only torchvision's Python, which must stay out of .venv: it would break transformers.
-accuracy: env
+accuracy: SYSTEM_PACKAGES := espeak-ng
+accuracy: env system
 	$(BIN)/pip install --quiet --constraint constraints.txt \
 		matplotlib tabulate pillow pydot psutil rich scikit-learn
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/accuracy-packages \
@@ -74,4 +76,4 @@ accuracy: env
 bench: env
 	$(BIN)/pip install --quiet --constraint constraints.txt matplotlib tabulate
 	$(BIN)/pip install --quiet --no-deps torch-mlir==20261001
-	$(BIN)/python -m benchmarks.bench
+	$(BIN)/python -m benchmarks.bench $(if $(TFLITE),--tflite $(TFLITE))

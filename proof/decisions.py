@@ -19,8 +19,8 @@ def is_decision(op: TensorOp) -> bool:
 
 def is_mask(array: Array) -> bool:
     """Targets may use any number that is low enough to hide a score."""
-    lowest, highest = array.min(initial=0), array.max(initial=0)
-    return bool(lowest <= -1e30 or (lowest <= -1e4 and highest <= 0))
+    lowest, highest = float(array.min(initial=0)), float(array.max(initial=0))
+    return lowest <= -1e30 or (lowest <= -1e4 and highest <= 0)
 
 
 def decided_values(
