@@ -8,6 +8,7 @@ from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.qnn.estimates import is_modelled
 from fxdsl.targets.qnn.socs import Soc
 from fxdsl.targets.qnn.tuning import heads, windows
+from fxdsl.targets.qnn.tuning.converts import multiply_by_raw_gate
 from fxdsl.targets.qnn.tuning.factors import fold_query_scale
 from fxdsl.targets.qnn.tuning.rows import PAD_ROWS
 
@@ -15,6 +16,7 @@ SHAPES = RuleSet.of(
     "reshape-for-htp",
     windows.PLAIN,
     fold_query_scale,
+    multiply_by_raw_gate,
     heads.PLAIN,
     doc="Gives convolutions and attention the shapes that fill HTP's tiles.",
 )

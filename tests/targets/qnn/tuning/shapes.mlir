@@ -104,3 +104,49 @@ func.func @too_few_layers(%x: tensor<30x4x!quant.uniform<i8:f32, 0.5>>, %w: tens
   %0 = nn.linear %x, %w : tensor<30x4x!quant.uniform<i8:f32, 0.5>>
   func.return %0 : tensor<30x4x!quant.uniform<i8:f32, 0.5>>
 }
+
+// -----
+
+// CHECK-LABEL: @gate
+// CHECK: nn.sigmoid %x : tensor<8x!quant.uniform<i8:f32, 0.00390625:-128>>
+func.func @gate(%x: tensor<8x!quant.uniform<i8:f32, 0.5>>) -> tensor<8x!quant.uniform<i8:f32, 0.5>> {
+  %0 = nn.sigmoid %x : tensor<8x!quant.uniform<i8:f32, 0.0035:-128>>
+  %1 = nn.mul %x, %0 : tensor<8x!quant.uniform<i8:f32, 0.5>>
+  func.return %1 : tensor<8x!quant.uniform<i8:f32, 0.5>>
+}
+
+// -----
+
+// CHECK-LABEL: @gate_that_stays_nearly_closed
+// CHECK: nn.sigmoid %x : tensor<8x!quant.uniform<i8:f32, 0.001:-128>>
+func.func @gate_that_stays_nearly_closed(%x: tensor<8x!quant.uniform<i8:f32, 0.5>>) -> tensor<8x!quant.uniform<i8:f32, 0.5>> {
+  %0 = nn.sigmoid %x : tensor<8x!quant.uniform<i8:f32, 0.001:-128>>
+  %1 = nn.mul %x, %0 : tensor<8x!quant.uniform<i8:f32, 0.5>>
+  func.return %1 : tensor<8x!quant.uniform<i8:f32, 0.5>>
+}
+
+// -----
+
+// CHECK-LABEL: @heads
+// CHECK-NOT: perm = [0, 2, 1, 3]
+// CHECK-COUNT-2: nn.softmax {{.*}} : tensor<8x8x!quant
+// CHECK: nn.concat {{.*}} : tensor<8x64x!quant
+func.func @heads(%s: tensor<1x2x8x8x!quant.uniform<i8:f32, 0.5>>, %v: tensor<1x2x8x32x!quant.uniform<i8:f32, 0.5>>) -> tensor<8x64x!quant.uniform<i8:f32, 0.5>> {
+  %0 = nn.softmax %s {axis = 3} : tensor<1x2x8x8x!quant.uniform<i8:f32, 0.5>>
+  %1 = nn.matmul %0, %v : tensor<1x2x8x32x!quant.uniform<i8:f32, 0.5>>
+  %2 = nn.transpose %1 {perm = [0, 2, 1, 3]} : tensor<1x8x2x32x!quant.uniform<i8:f32, 0.5>>
+  %3 = nn.reshape %2 {shape = [8, 64]} : tensor<8x64x!quant.uniform<i8:f32, 0.5>>
+  func.return %3 : tensor<8x64x!quant.uniform<i8:f32, 0.5>>
+}
+
+// -----
+
+// CHECK-LABEL: @heads_narrower_than_a_tile
+// CHECK: nn.transpose {{.*}} {perm = [0, 2, 1, 3]}
+func.func @heads_narrower_than_a_tile(%s: tensor<1x2x8x8x!quant.uniform<i8:f32, 0.5>>, %v: tensor<1x2x8x16x!quant.uniform<i8:f32, 0.5>>) -> tensor<8x32x!quant.uniform<i8:f32, 0.5>> {
+  %0 = nn.softmax %s {axis = 3} : tensor<1x2x8x8x!quant.uniform<i8:f32, 0.5>>
+  %1 = nn.matmul %0, %v : tensor<1x2x8x16x!quant.uniform<i8:f32, 0.5>>
+  %2 = nn.transpose %1 {perm = [0, 2, 1, 3]} : tensor<1x8x2x16x!quant.uniform<i8:f32, 0.5>>
+  %3 = nn.reshape %2 {shape = [8, 32]} : tensor<8x32x!quant.uniform<i8:f32, 0.5>>
+  func.return %3 : tensor<8x32x!quant.uniform<i8:f32, 0.5>>
+}

@@ -62,6 +62,11 @@ def sequence(length, kernel, stride=1, width=64, **options):
     return nn.Sequential(*layers), (torch.randn(1, width, length),)
 
 
+def gated():
+    layers = nn.Conv2d(32, 96, 1), nn.SiLU(), nn.Conv2d(96, 96, 3, groups=96), nn.SiLU()
+    return nn.Sequential(*layers, nn.Conv2d(96, 32, 1)), (torch.randn(1, 32, 56, 56) * 3,)
+
+
 def case(name, build, scheme, *marks):
     return pytest.param(
         name, build, scheme, marks=marks, id=f"{name}-{scheme}-{build.__code__.co_firstlineno}"
@@ -77,6 +82,7 @@ CASES = [
     case(HEADS, lambda: block(128, 4, 64, shared=2, rotary=True), "int8"),
     case(HEADS, lambda: block(200, 3, 64, shared=1), "a16w8", slow),
     case("mask-after-merging-heads", lambda: block(101, 2, 64, masked=True, layers=2), None),
+    case("multiply-by-raw-gate", gated, "int8"),
     case(STEM, lambda: stem(3, 64, 7, 2, 3), None, slow),
     case(STEM, lambda: stem(3, 32, 3, 2, 1), "int8"),
     case(STEM, lambda: stem(3, 64, 7, 2, 3, 224, 224), "int8", slow),
