@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -159,10 +158,9 @@ def checked_suffix(path: Path, target: Target) -> str:
 
 def _scratch_sizes(figures: Any) -> dict[str, int]:
     """The most working memory that any delegate's figures ask for."""
-    sizes = Counter[str]()
+    sizes: dict[str, int] = {}
     for key, value in figures.items() if isinstance(figures, Mapping) else enumerate(figures):
-        if isinstance(value, Mapping | list):
-            sizes |= Counter(_scratch_sizes(value))
-        elif key in ("scratch_bytes", "sram_bytes"):
-            sizes[str(key).upper()] = value
-    return dict(sizes)
+        own = {str(key).upper(): value} if key in ("scratch_bytes", "sram_bytes") else {}
+        found = _scratch_sizes(value) if isinstance(value, Mapping | list) else own
+        sizes |= {name: max(size, sizes.get(name, 0)) for name, size in found.items()}
+    return sizes

@@ -103,8 +103,9 @@ class _Program:
         self.methods = {name: self.program.load_method(name) for name in self.declared}
         self.shared: dict[str, Any] = {}
         """The state that each method takes after its own inputs."""
-        if giving := self.declared.pop(INITIAL_STATE, None):
-            names = (buffer.name for buffer in giving.outputs)
+        giving = self.declared.get(INITIAL_STATE)
+        if giving and any(names := [buffer.name for buffer in giving.outputs]):
+            del self.declared[INITIAL_STATE]
             self.shared = dict(zip(names, self.methods.pop(INITIAL_STATE)([])))
 
     def _inputs(self, method: str) -> list[Tensor]:

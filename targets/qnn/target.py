@@ -24,7 +24,7 @@ from fxdsl.targets.qnn.errata.catalog import ERRATA
 from fxdsl.targets.qnn.estimates import nearest_modelled
 from fxdsl.targets.qnn.float16.ranges import range_passes
 from fxdsl.targets.qnn.options import QnnOptions
-from fxdsl.targets.qnn.passes import lowering_steps
+from fxdsl.targets.qnn.passes import FLOAT16_SIGNATURES, lowering_steps
 from fxdsl.targets.qnn.rules import rules_for
 from fxdsl.targets.qnn.runner import Emulator, program_for
 from fxdsl.targets.qnn.signature import fits_runtime
@@ -132,4 +132,4 @@ def load(data: bytes, suffix: str) -> Runner:
     return Emulator(program_for(bytes(data)) if suffix == ".bin" else bytes(data))
 
 
-PASSES = [*tuning.BEFORE_QUANTIZATION, *make_target("qnn").lowering_passes()]
+PASSES = [*tuning.BEFORE_QUANTIZATION, *make_target("qnn").lowering_passes(), FLOAT16_SIGNATURES]

@@ -135,4 +135,4 @@ def load(data: bytes, suffix: str) -> Runner:
     return ReferenceModel(data)
 
 
-PASSES = [*make_target("tosa").lowering_passes(), RAISE_TOSA]
+PASSES = [*make_target("tosa").lowering_passes(), REFUSE_FLOATS, RAISE_TOSA]
