@@ -34,8 +34,10 @@ def _after_subsampling(op: TensorOp, x: Value, width: int) -> Value:
     return like(op, picked, *tuple(op.inputs)[1:], **POINTWISE)
 
 
-def memory_rules(sram_bytes: float = math.inf, spills: bool = False) -> RuleSet:
-    """`spills` says that activations which do not fit the SRAM go to DRAM."""
+def memory_rules(
+    sram_bytes: float = math.inf, spills: bool = False, is_scarce: bool = False
+) -> RuleSet:
+    """With `spills`, what does not fit goes to DRAM. With `is_scarce`, SRAM is worth cycles."""
     rules = RuleSet("fit-memory", "Keeps tensors small, and in the NPU's brick format.")
 
     @rules.rule(nn.conv(named("cut", shared(nn.slice(x))), weight, bias), quantized=True)
@@ -58,7 +60,10 @@ def memory_rules(sram_bytes: float = math.inf, spills: bool = False) -> RuleSet:
         is_vital = spills and axis == 2
         if is_vital and new > old and weight.shape[1:3] == (1, 1) and not any(op.attrs["before"]):
             return _after_subsampling(op, x, longer[2])
-        require(new <= old * (2 if is_vital else 1), "more taps would take longer")
+        # Four taps of one brick hardly take longer than the output stage does.
+        is_cheap = x.shape[3] <= BRICK and math.prod(longer[1:3]) <= 4
+        pays = new == old or (is_cheap and is_scarce) or (is_vital and new <= 2 * old)
+        require(pays, "more taps would take longer")
         kernel = np.pad(weight.array, [(0, b - a) for a, b in zip(weight.shape, longer)])
         return like(op, x, weight_like(kernel, weight), bias)
 

@@ -57,6 +57,10 @@ class System:
     allocator: str = "HillClimb"
 
     @property
+    def is_scarce(self) -> bool:
+        return self.goal == "size" or self.sram_limit < 1 << 32
+
+    @property
     def spills(self) -> bool:
         """Whether activations live in another memory, with the SRAM as a cache in front of it."""
         return self.areas["arena_mem_area"] != self.areas["cache_mem_area"]

@@ -106,7 +106,7 @@ class EthosUTarget(TosaTarget):
 
     def lowering_passes(self) -> Sequence[Pass]:
         *preparations, lowering = super().lowering_passes()
-        memory = memory_rules(self.system.sram_limit, self.system.spills)
+        memory = memory_rules(self.system.sram_limit, self.system.spills, self.system.is_scarce)
         shaping = (WINDOWS, memory, HEADS) if self.npu.is_u85 else (WINDOWS, memory)
         return [
             *preparations,
