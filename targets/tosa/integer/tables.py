@@ -127,6 +127,9 @@ class Chain(NamedTuple):
         arrays = {self.source: inputs}
         for op in self.ops:
             operands = [arrays[v] if v in arrays else _number(v) for v in op.inputs]
+            if op.kind is nn.reshape:
+                arrays[op.output] = operands[0]
+                continue
             assert op.kind.reference is not None
             result = op.kind.reference(*operands, **op.attrs)
             if (q := op.output.quant) is not None:
@@ -149,7 +152,10 @@ def _number(value: Value) -> Array:
 
 def chain_to(op: TensorOp, earlier: dict[Value, Chain]) -> Chain | None:
     """The longest chain that ends in `op`, given those that end in its operands."""
-    is_pointwise = op.kind.elementwise or op.kind in (quant.quantize, quant.dequantize)
+    # Legalization puts reshapes around float ops of a high rank.
+    is_float_view = op.kind is nn.reshape and not op.is_quantized
+    is_conversion = op.kind in (quant.quantize, quant.dequantize)
+    is_pointwise = op.kind.elementwise or is_conversion or is_float_view
     if not is_pointwise or (op.output.quant and not op.output.quant.per_tensor):
         return None
     operands = [value for value in op.inputs if not _is_number(value)]
@@ -169,7 +175,7 @@ def _fuse_chains(function: Function) -> None:
         if (chain := chain_to(op, chains)) is not None:
             chains[op.output] = chain
     for result, chain in reversed(chains.items()):
-        computing = [op for op in chain.ops if op.kind.dialect == "nn"]
+        computing = [op for op in chain.ops if op.kind.elementwise]
         is_fused = len(computing) > 1 or any(not op.output.quant for op in computing)
         if is_fused and result.first_use is not None and is_fixed_point(result):
             with Builder(result.producer):

@@ -198,3 +198,10 @@ def test_a_sharp_bend_at_zero_gets_a_finer_table_and_no_gather(function, low, hi
     first, last = ports["inputs"][0]["scale"], ports["outputs"][0]["scale"]
     if tables:
         assert (artifact.run(x) - function((x / first).round() * first)).abs().max() < 70 * last
+
+
+def test_a_chain_of_a_high_rank_is_still_one_table():
+    x = torch.randn(1, 3, 4, 6, 6)
+    how = {"quantize": "int8", "calibration": [(x,)], "check": False}
+    artifact = fxdsl.compile(export(F.normalize, (x,)), target=U85, **how)
+    assert snr(F.normalize(x), artifact.run(x)) > 20
