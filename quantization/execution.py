@@ -35,6 +35,8 @@ Tap = Callable[[Value, TensorOp | None], Probe | None]
 _FAINT, _VISIBLE, _FEWEST = 1e-3, 0.05, 4
 """A slice of an output with this share of the power, this peak and this many elements is weighed
 at its own scale, as the judge does with scores beside coordinates."""
+_LONG_ROW = 100
+"""In rows this long, such as logits, an error in a large offset counts relative to that offset."""
 
 
 def judged_values(function: Function) -> list[Value]:
@@ -157,10 +159,12 @@ def _projection(output: Tensor, random: torch.Generator) -> Tensor:
     if not x.abs().max() < MASKED**3:
         x = x.masked_fill(~(x.abs() < MASKED**3), 0)
     squares = x.square()
-    power = squares.mean()
+    power, signs = squares.mean(), torch.empty(x.shape).bernoulli_(generator=random) * 2 - 1
     if x.ndim and x.shape[-1] >= _FEWEST:
         offsets = x.mean(-1).square()
         power = (power - offsets.mean() + offsets.clamp(max=1).mean()).clamp(min=1e-6 * power)
+        if x.shape[-1] >= _LONG_ROW:
+            signs -= signs.mean(-1, True) * (1 - offsets.clamp(min=1).rsqrt())[..., None]
     visible = _VISIBLE**2 * squares.max().clamp(max=1)
     for axis, size in enumerate(x.shape):
         if size > 1 and x.numel() >= _FEWEST * size:
@@ -168,7 +172,6 @@ def _projection(output: Tensor, random: torch.Generator) -> Tensor:
             own, peak = squares.mean(others, True), squares.amax(others, True)
             is_faint = (own < _FAINT * own.max()) & (peak > visible)
             power = power.minimum(own.where(is_faint, math.inf)) if is_faint.any() else power
-    signs = torch.empty(x.shape).bernoulli_(generator=random).mul_(2).sub_(1)
     return (signs * (power * x.numel()).rsqrt().nan_to_num(0, 0, 0)).to(output.dtype)
 
 

@@ -15,6 +15,8 @@ _STEEP = frozenset({nn.log, nn.reciprocal, nn.rsqrt, nn.sqrt, nn.pow, nn.div})
 _JUMPS = frozenset({nn.floor, nn.ceil, nn.round})
 _MIXING = frozenset({nn.add, nn.sum, nn.mean, nn.reshape, nn.transpose, nn.slice})
 _LONGEST = 48
+_HIGHEST_RANK = 4
+"""Above it, legalization may put reshapes between float ops, and they are no longer one table."""
 
 
 def unrounded_regions(
@@ -26,6 +28,8 @@ def unrounded_regions(
     for formula in find_formulas(ops):
         masks = (is_mask_constant(v) for op in formula for v in op.inputs if v.is_float)
         if needs.get(formula[-1].output, Need()).is_score and any(masks):
+            continue
+        if formats.has_tables and formula[-1].output.rank > _HIGHEST_RANK:
             continue
         if not formats.has_tables and (power := power_before_log(formula)):
             yield [*power, *formula]

@@ -53,6 +53,11 @@ def test_functions_whose_formulas_span_many_decades(function, target, scheme):
     assert snr(expected, actual) > 18
 
 
+def test_a_formula_on_a_shape_that_the_target_would_reshape():
+    expected, actual = outputs(F.normalize, lambda: (torch.randn(1, 8, 4, 4, 4),), U85)
+    assert snr(expected, actual) > 20
+
+
 def test_a_range_from_few_values_leaves_room_for_other_inputs(monkeypatch):
     def recurrence(x):
         states = [x[0]]
