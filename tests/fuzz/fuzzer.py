@@ -45,7 +45,8 @@ from fxdsl.workbench.reduce import reduce
 from tests.fuzz.graphs import generate, generate_at_real_size
 
 BATCH, MOST_REWRITES = 24, 300
-_REFUSING = ("fxdsl.quantization", "fxdsl.proof.integer_ranges")
+_REFUSING = tuple(f"fxdsl.quantization.{name}" for name in ("observation", "weights", "widening"))
+_REFUSING += ("fxdsl.proof.integer_ranges",)
 """Where a plain `CompileError` is about the model's numbers, and not about a fault of ours."""
 
 
