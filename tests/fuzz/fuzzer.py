@@ -200,6 +200,8 @@ def reasons_of(error):
     """The causes for which `error` refuses an op of the model. It has none if it is a fault."""
     if isinstance(error, Unsupported):
         return {f"{refusal.op.partition('(')[0]}: {refusal.reason}" for refusal in error.refusals}
+    while type(error) is CompileError and isinstance(error.__context__, CompileError):
+        error = error.__context__  # which was raised again, with the sample's number
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     origin = frame.f_globals["__name__"]
     is_refusal = isinstance(error, Imprecise) or (

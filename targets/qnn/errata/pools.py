@@ -63,6 +63,20 @@ def decompose_average_of_nine(x: Value, kernel: Shape, strides: Shape) -> bool:
     return not x.quant and kernel[-1] == 9 and max(strides) > 1
 
 
+@ERRATA.veto(
+    nn.max_pool,
+    on=Reproducer(
+        lambda x: nn.max_pool(x, **window(x, kernel=7, strides=2, dilations=1)), (1, 32, 32, 32)
+    ),
+)
+def decompose_maximum_of_seven(x: Value, kernel: Shape, strides: Shape) -> bool:
+    """A float max pool of size 7 and stride 2 misses elements.
+
+    It becomes the maximum of shifted slices.
+    """
+    return not x.quant and (7, 2) in zip(kernel, strides)
+
+
 def by_axes(op: TensorOp) -> Value:
     """A 2-D pool as one along the height and one along the width."""
     (x,) = op.inputs
