@@ -80,9 +80,6 @@ class QnnTarget(Target):
         """On this SoC, or on the nearest that HTP has a cost model for."""
         return self._compiled(methods(module), nearest_modelled(self.usable_soc)).estimate()
 
-    def before_quantization(self) -> Sequence[Pass]:
-        return tuning.BEFORE_QUANTIZATION
-
     def fit_to_samples(self, samples: Samples) -> Sequence[Pass]:
         return range_passes(samples, self.name)
 
@@ -132,4 +129,4 @@ def load(data: bytes, suffix: str) -> Runner:
     return Emulator(program_for(bytes(data)) if suffix == ".bin" else bytes(data))
 
 
-PASSES = [*tuning.BEFORE_QUANTIZATION, *make_target("qnn").lowering_passes(), FLOAT16_SIGNATURES]
+PASSES = [*range_passes({}, "qnn"), *make_target("qnn").lowering_passes(), FLOAT16_SIGNATURES]

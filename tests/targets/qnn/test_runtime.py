@@ -210,7 +210,8 @@ def test_op_of_a_user_by_its_package():
     base = make_target("qnn")
     target = replace(base, rules=RuleSet.of("mine", lower_as_squared_difference, base.rules))
     model, x, y = Call(torch.maximum), R(5), R(5)
-    assert_matches((x - y) ** 2, fxdsl.compile(model, (x, y), target=target).run(x, y), 50)
+    artifact = fxdsl.compile(model, (x, y), target=target, check=False)  # it is no maximum
+    assert_matches((x - y) ** 2, artifact.run(x, y), 50)
     missing = replace(target, packages=(htp.OpPackage("Mine", "provider", "libMine.so"),))
     with pytest.raises(fxdsl.CompileError, match="op package Mine: no file 'libMine"):
         fxdsl.compile(model, (x, y), target=missing)

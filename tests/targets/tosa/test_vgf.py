@@ -107,8 +107,11 @@ def test_state_needs_a_pte(tmp_path):
     assert program.backend_delegate_data[0].data == artifact.binary.delegate.blob
 
 
-def test_control_flow_is_refused():
-    program = export(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), [torch.ones(2)])
+def test_a_loop_of_unknown_length_is_refused():
+    def loop(x):
+        return torch.while_loop(lambda y: y.sum() < 9, lambda y: (y * 2,), (x,))
+
+    program = export(loop, [torch.ones(2)])
     with pytest.raises(fxdsl.CompileError, match="no branches or loops"):
         fxdsl.compile(program, target="vgf")
 
