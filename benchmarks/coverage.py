@@ -8,6 +8,7 @@ Verdicts are appended to the --results file, so a sweep goes on where it stopped
 
 import argparse
 import json
+import random
 import re
 import signal
 import warnings
@@ -38,14 +39,16 @@ class Run(NamedTuple):
     suite: str
     target: str
     dtypes: list[str]
+    ops: int | None = None
+    """Only this many of the suite's ops, in a seeded order."""
 
 
 SUITES = {"Core ATen": core_ops, "beyond": other_ops}
 PUBLISHED = [
     Run("Core ATen", "tosa", DTYPES),
+    Run("beyond", "tosa", DTYPES[:1]),
     Run("Core ATen", "qnn", DTYPES[:1]),
     *(Run("Core ATen", target, DTYPES[:1]) for target in QUANTIZED),
-    Run("beyond", "tosa", DTYPES[:1]),
 ]
 
 Plan = dict[tuple[str, str], list[Case]]
@@ -107,7 +110,7 @@ def by_op(plan: Plan, results: Results) -> str:
     for (suite, target), chosen in plan.items():
         for outcome in (o for o in Outcome if o not in (Outcome.RIGHT, Outcome.EXCLUDED)):
             found = (case.op for case in chosen if results[str(case), target].outcome == outcome)
-            if names := ", ".join(f"`{op}`" for op in dict.fromkeys(found)):
+            if names := ", ".join(f"`{op}`" for op in sorted(set(found))):
                 rows.append([suite, target, outcome, names])
     return _table(["ops", "target", "outcome", "entries of `op_db`"], rows)
 
@@ -143,7 +146,12 @@ def _plan(options: argparse.Namespace) -> Plan:
         pairs = product(options.suites or SUITES, options.targets or TOLERANCES)
         runs = [Run(suite, target, options.dtypes or DTYPES) for suite, target in pairs]
     ops = {suite: [*filter(options.ops.search, names())] for suite, names in SUITES.items()}
-    return {(r.suite, r.target): [*cases(ops[r.suite], r.dtypes, options.limit)] for r in runs}
+    for names in ops.values():
+        random.Random(0).shuffle(names)
+    return {
+        (run.suite, run.target): [*cases(ops[run.suite][: run.ops], run.dtypes, options.limit)]
+        for run in runs
+    }
 
 
 def main() -> int:
@@ -157,10 +165,11 @@ def main() -> int:
     work = defaultdict(list)
     for case, target in pairs:
         if (str(case), target) not in done:
-            work[case].append(target)
+            work[case, target == "tosa"].append(target)  # TOSA is quick, so it goes first
+    jobs = [(case, targets) for (case, _), targets in work.items()]
     options.results.parent.mkdir(parents=True, exist_ok=True)
     with options.results.open("a") as file:
-        for case, target, verdict in sweep(tqdm(work.items(), disable=None)):
+        for case, target, verdict in sweep(tqdm(jobs, disable=None)):
             results[str(case), target] = verdict
             print(json.dumps([str(case), target, *verdict]), file=file, flush=True)
     faults = 0

@@ -108,7 +108,8 @@ def _samples(op: str, dtype: str) -> list[Any]:
     if element not in info.supported_dtypes("cpu"):
         return []
     torch.manual_seed(0)
-    samples = list(info.sample_inputs("cpu", element))
+    random.seed(0)
+    samples = list(info.sample_inputs("cpu", element, set_seed=False))  # seeding each one is slow
     for leaf in tree_flatten([(s.input, s.args, s.kwargs) for s in samples])[0]:
         if torch.is_tensor(leaf) and leaf.dtype == torch.float32:
             with suppress(RuntimeError):  # a broadcast view cannot be written
