@@ -159,8 +159,10 @@ def _spreads(case: Case, inputs: Any, wanted: list[Any], is_int8: bool) -> list[
     for _ in range(8):
         moved = copy.deepcopy(inputs)
         for x in (x for x in moved if x.is_floating_point() and 0 not in x.stride()):
-            lsb = _int8_scale(x) if is_int8 else x.detach() * 2**-10
-            x.detach().add_(torch.randn(x.shape, generator=random).sign() * lsb)
+            signs, lsb = torch.randn(x.shape, generator=random).sign(), _int8_scale(x)
+            x.detach().copy_(
+                ((x / lsb).round() + signs) * lsb if is_int8 else x * (1 + signs * 2**-10)
+            )
         with suppress(RuntimeError):  # the moved sample may be invalid
             for i, near in enumerate(_comparable(case, moved, module(*moved))):
                 distance = torch.as_tensor(near).double() - torch.as_tensor(wanted[i]).double()
