@@ -156,7 +156,7 @@ def _spreads(case: Case, inputs: Any, wanted: list[Any], is_int8: bool) -> list[
     """How far PyTorch's own results move when each float input moves by its last bit."""
     module, random = case.build()[0], torch.Generator().manual_seed(0)
     spreads = [torch.zeros(())] * len(wanted)
-    for _ in range(8):
+    for _ in range(32):  # enough to try all four pairs of signs on each element of a binary op
         moved = copy.deepcopy(inputs)
         for x in (x for x in moved if x.is_floating_point() and 0 not in x.stride()):
             signs, lsb = torch.randn(x.shape, generator=random).sign(), _int8_scale(x)

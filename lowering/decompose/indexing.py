@@ -19,9 +19,6 @@ def flat_indices(x: Value, indices: Value, axis: int) -> Value:
     return reshaped(indices * inner + starts + positions(inner), indices.size)
 
 
-_flat_indices = flat_indices
-
-
 @INDEXING.rule(nn.gather_elements)
 def gather_elements_to_gather(x: Value, indices: Value, axis: int) -> Value:
     """`gather_elements(x, i)` becomes one `gather` from the flattened `x`, at flat indices."""
