@@ -131,7 +131,10 @@ class Compilation:
 
     def _standard(self, module: ModuleOp, quantizer: Quantizer | None) -> Standard:
         standard = Standard.of(module, self.target.precision, self.min_snr)
-        if quantizer is None or not math.isfinite(goal := quantizer.goal):
+        if quantizer is None:
+            return standard
+        standard = replace(standard, is_calibrated=True)
+        if not math.isfinite(goal := quantizer.goal):
             return standard
         slack = _SAMPLE_SLACK if self.min_snr is None else _STRICT_SAMPLE_SLACK
         return replace(standard, min_snr=goal - slack, is_quantized=True)
@@ -152,6 +155,8 @@ class Compilation:
                 if is_extended or not standard.is_quantized:
                     self._name_wrong_rewrite()
                 raise
+            if is_extended and standard.is_quantized:  # whose noise would hide a rule's error
+                self._name_wrong_rewrite()
         build.proof["min_snr"] = standard.min_snr
         build.proof["unproven"] += [reason] * bool(reason)
         return build

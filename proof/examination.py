@@ -15,12 +15,13 @@ from fxdsl.lowering.extraction import count_ops
 from fxdsl.proof import decisions
 from fxdsl.proof.calls import Call, Results
 from fxdsl.proof.errors import Imprecise, WrongNumbers
-from fxdsl.proof.judge import Figures, judge
+from fxdsl.proof.judge import Figures, error_power, judge
 from fxdsl.proof.simulation import Simulation
 from fxdsl.proof.standards import Standard
 from fxdsl.proof.ties import Rankings
 
 _FEW_OPS = 40
+_NO_SIGNAL = 3.0
 _MOST_TIPPED = 0.1
 """If a larger share of an output crosses a threshold, those were no near ties."""
 
@@ -91,12 +92,22 @@ class Examination:
             return
         if self._only_ties_differ(index, name, actual) or self._ties_tipped(index, figures, actual):
             self.notes.append(f"on the {call.origin}, near ties fall otherwise in {name}")
+        elif self._is_hard_sample(index, figures, actual):
+            self.notes.append(f"accuracy on the {call.origin}, which is below the mean: {figures}")
         elif is_rounding and not call.is_typical:
             self.notes.append(f"accuracy on the {call.origin}, which may be atypical: {figures}")
         else:
             op, cause = self._cause(index, name)
             message = f"on the {call.origin}, {figures}\n{cause}"
             raise Imprecise(message, op and op.source, figures.shortfall)
+
+    def _is_hard_sample(self, index: int, figures: Figures, actual: Array) -> bool:
+        """Whether the binary is as good as its IR here. Single samples spread by 15 dB."""
+        if not self.standard.is_calibrated or not self.standard.tolerates_flaw(figures.flaw):
+            return False
+        want, simulated = self.expected[index][figures.name], self.simulation.results[index]
+        is_faithful = error_power(want, actual) <= 2 * error_power(want, simulated[figures.name])
+        return is_faithful and figures.sqnr > _NO_SIGNAL
 
     @cached_property
     def _outputs(self) -> dict[str, Value]:

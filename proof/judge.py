@@ -19,6 +19,8 @@ MIN_QUANTIZED_SNR = 10.0
 
 _MASK = 1e30
 """A number this large stands for infinity, and would drown out all the others."""
+_LONG_ROW = 100
+"""From this length on, a row with a large offset is taken for logits."""
 _FEWEST = 4
 """Fewer elements than this say nothing about a slice's range or a row's offset."""
 _SMALL_RANGE, _SMALL_SHARE, _GAP, _SMALL_SNR = 1 / 32, 1 / 16, 4, 20.0
@@ -221,6 +223,7 @@ class Tally:
     signal: float = 0.0
     raw_signal: float = 0.0
     noise: float = 0.0
+    raw_noise: float = 0.0
     rows: int = 0
     agreeing: int = 0
     flaw: Flaw | None = None
@@ -239,7 +242,7 @@ class Tally:
         flaws += [self.flaw] if self.flaw else []
         flaw = min(flaws, key=lambda flaw: _GRAVEST_FIRST.index(flaw.kind), default=None)
         top1 = self.agreeing / self.rows if self.rows else None
-        figures = sqnr(self.signal, self.noise), sqnr(self.raw_signal, self.noise)
+        figures = sqnr(self.signal, self.noise), sqnr(self.raw_signal, self.raw_noise)
         return Figures(name, min_snr, *figures, top1, flaw)
 
     def _note(self, flaw: Flaw) -> None:
@@ -265,8 +268,8 @@ class Tally:
     def _add_floats(self, expected: Array, actual: Array) -> None:
         power, errors = np.square(expected), np.square(actual - expected)
         noise, raw_signal = float(errors.sum()), float(power.sum())
-        self.noise += noise
-        self.raw_signal += raw_signal
+        self.noise += max(noise - _offset_noise(expected, actual), 0.0)
+        self.raw_signal, self.raw_noise = self.raw_signal + raw_signal, self.raw_noise + noise
         self.signal += _without_offset(expected) or raw_signal
         if expected.ndim and expected.shape[-1] > 1:
             self.rows += expected.size // expected.shape[-1]
@@ -290,6 +293,17 @@ def _without_offset(expected: Array) -> float:
         return 0.0
     mean = rows.mean(-1, keepdims=True)
     return float(np.square(rows - mean).sum() + np.minimum(mean * mean, 1).sum() * rows.shape[-1])
+
+
+def _offset_noise(expected: Array, actual: Array) -> float:
+    """The noise that does not count: an error in a long row's large offset is relative to it.
+
+    The signal gets no credit for the offset of a row of logits, which changes no class either.
+    """
+    if expected.shape[-1:] < (_LONG_ROW,):
+        return 0.0
+    mean, shift = expected.mean(-1), (actual - expected).mean(-1)
+    return float((shift**2 * (1 - 1 / np.maximum(mean**2, 1))).sum() * expected.shape[-1])
 
 
 def _worst(expected: Array, actual: Array, wrong: Array, weights: Array) -> str:

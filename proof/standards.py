@@ -7,10 +7,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.types import F16, F32, DType
-from fxdsl.proof.judge import MIN_QUANTIZED_SNR, MIN_SNR, Figures
+from fxdsl.proof.judge import MIN_QUANTIZED_SNR, MIN_SNR, Figures, Flaw
 
 _TRUSTED_MARGIN = 12.0
-_ROUNDING_SLACK, _OFFSET_SLACK = 5.0, 15.0
+_ROUNDING_SLACK, _OFFSET_SLACK, _SMALL_SLACK = 5.0, 15.0, 6.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Standard:
     min_snr: float
     is_strict: bool = False
     """Whether the user set `min_snr`, so that it holds whatever the cause of an error."""
+    is_calibrated: bool = False
+    """Whether the quantizer has shown, over many samples, that the IR meets its goal."""
 
     @classmethod
     def of(cls, module: ModuleOp, precision: DType, min_snr: float | None = None) -> Self:
@@ -47,10 +49,15 @@ class Standard:
 
         No format resolves a small variation around a large offset well, so there it is lenient.
         """
-        if (flaw := figures.flaw) is not None:
-            is_slight = flaw.kind == "stray" or (flaw.kind == "small" and flaw.shortfall < 6)
-            if not (self.is_quantized and is_slight):
-                return False
+        if not self.tolerates_flaw(figures.flaw):
+            return False
         if self.is_strict or self.is_quantized:
             return figures.sqnr >= self.min_snr
         return min(figures.raw_sqnr + _ROUNDING_SLACK, figures.sqnr + _OFFSET_SLACK) >= self.min_snr
+
+    def tolerates_flaw(self, flaw: Flaw | None) -> bool:
+        """Quantization clips a few outliers, and may leave a small range a little short."""
+        if flaw is None:
+            return True
+        is_slight = flaw.kind == "stray" or (flaw.kind == "small" and flaw.shortfall < _SMALL_SLACK)
+        return self.is_quantized and is_slight

@@ -99,3 +99,9 @@ def test_calls_are_pooled():
     verdict = judge(calls, 0, ["logits"])
     assert verdict.top1 == 0.75 and str(verdict).startswith("logits: ")
     json.dumps(verdict.outputs[0].summary(), allow_nan=False)
+
+
+def test_an_error_in_the_offset_of_logits_counts_relative_to_it():
+    logits = normal(8, 1000) - 20
+    assert figures(logits, logits + 0.5).sqnr > 30
+    assert not figures(logits, logits + 10).passes and not figures(logits + 20, logits + 21).passes
