@@ -47,8 +47,8 @@ SUITES = {"Core ATen": core_ops, "beyond": other_ops}
 PUBLISHED = [
     Run("Core ATen", "tosa", DTYPES),
     Run("beyond", "tosa", DTYPES[:1]),
-    Run("Core ATen", "qnn", DTYPES[:1]),
-    *(Run("Core ATen", target, DTYPES[:1]) for target in QUANTIZED),
+    Run("Core ATen", "qnn", DTYPES[:1], 152),
+    *(Run("Core ATen", target, DTYPES[:1], 152) for target in QUANTIZED),
 ]
 
 Plan = dict[tuple[str, str], list[Case]]
