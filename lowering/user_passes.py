@@ -69,8 +69,12 @@ class _OnStructure(RewritePattern):
     pattern: RewritePattern
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, FuncOp | ReturnOp):
-            self.pattern.match_and_rewrite(op, rewriter)
+        try:
+            if isinstance(op, FuncOp | ReturnOp):
+                self.pattern.match_and_rewrite(op, rewriter)
+        except AttributeError as error:
+            if error.obj is not op:  # a pattern that reads `op.kind` is for tensor ops alone
+                raise
 
 
 def dialects_of(kinds: Iterable[OpKind]) -> set[str]:
