@@ -21,7 +21,6 @@ SHAPES = RuleSet.of(
     doc="Gives convolutions and attention the shapes that fill HTP's tiles.",
 )
 ALTERNATIVES = RuleSet.of("htp-alternatives", windows.ALTERNATIVES, heads.ALTERNATIVES)
-BEFORE_QUANTIZATION: list[Pass] = []
 BEFORE_LOWERING = [Pass.of_rules(SHAPES), PAD_ROWS]
 
 
