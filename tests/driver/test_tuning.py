@@ -35,7 +35,7 @@ def chains(x, y, z):
 
 def inputs():
     torch.manual_seed(0)
-    return torch.randn(512, 32), torch.randn(32, 512), torch.randn(512, 32) / 8
+    return torch.randn(1024, 32), torch.randn(32, 1024), torch.randn(1024, 32) / 8
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def tuned():
 def test_an_alternative_is_taken_only_where_it_pays(tuned):
     report = tuned.report()
     (chosen,) = (c for c in report["tuning"]["chosen"] if c["alternative"] == "reassociate")
-    assert (chosen["ops"], "512x512" in chosen["site"]) == (3, True)
+    assert (chosen["ops"], "1024x1024" in chosen["site"]) == (3, True)
     assert ".py:" in chosen["source"]
     assert report["htp"]["cycles"] == report["tuning"]["cycles_after"]
     assert report["tuning"]["cycles_after"] < 0.7 * report["tuning"]["cycles_before"]
