@@ -1,12 +1,14 @@
 """Each quantizer with its default settings, as a function from a task to a quantized model."""
 
 import copy
+import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 
@@ -84,7 +86,8 @@ def _executorch_arm(task: Task, _: str) -> Quantized:
 def _executorch_qualcomm(task: Task, _: str) -> Quantized:
     from benchmarks.peer import use_wheel_sdk
 
-    with tempfile.TemporaryDirectory() as folder:
+    # The SDK tree is temporary, so the variable that names it must not outlast it.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
         use_wheel_sdk(Path(folder))
         from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer
 
@@ -93,6 +96,7 @@ def _executorch_qualcomm(task: Task, _: str) -> Quantized:
 
 
 def _nncf(task: Task, _: str) -> Quantized:
+    os.environ.setdefault("NNCF_EXTENSION_LOAD_TIMEOUT", "900")  # it compiles C++ on first use
     import nncf
 
     data = nncf.Dataset(_calibration(task))
