@@ -19,7 +19,7 @@ from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.registry import DECODERS
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import Array
-from fxdsl.driver.arrays import in_order, read_arrays, samples
+from fxdsl.driver.io.arrays import in_order, read_arrays, samples
 from fxdsl.proof.inputs import given_or_seeded
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from fxdsl.dialects.function import Function, all_ops
 from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.registry import DECODERS
 from fxdsl.dialects.types import FLOATS, I32, I64, INTEGERS, Array, TensorType, tensor
-from fxdsl.driver.arrays import SUFFIXES, read_arrays, write_arrays
-from fxdsl.driver.io_types import to_target
+from fxdsl.driver.io.arrays import SUFFIXES, read_arrays, write_arrays
+from fxdsl.driver.io.port_types import to_target
 from fxdsl.driver.registry import EXAMPLE_TARGETS, find_target
 from fxdsl.proof.inputs import seeded_inputs
 from fxdsl.targets.base import Runner, Target

@@ -18,8 +18,8 @@ from fxdsl.dialects.files import check_writable
 from fxdsl.dialects.function import all_ops, verify
 from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.text import storage
-from fxdsl.driver.arrays import read_arrays
 from fxdsl.driver.catalog import all_passes, all_rules, find_pass, not_among
+from fxdsl.driver.io.arrays import read_arrays
 from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.passes import Pass, run_passes
 

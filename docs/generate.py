@@ -10,8 +10,8 @@ from fxdsl.dialects.ir import KINDS
 from fxdsl.dialects.kinds import ATTRIBUTE_TYPES, OpKind
 from fxdsl.dialects.literals import format_value
 from fxdsl.driver.catalog import all_passes, all_rules
-from fxdsl.driver.choices import alternatives_of
 from fxdsl.driver.registry import EXAMPLE_TARGETS, find_target
+from fxdsl.driver.search.choices import alternatives_of
 from fxdsl.lowering.passes import Pass
 from fxdsl.lowering.rules import Rule
 from fxdsl.targets.qnn.errata.catalog import ERRATA

@@ -13,8 +13,8 @@ from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.files import write_atomically
 from fxdsl.dialects.function import function_named
 from fxdsl.dialects.types import Array
-from fxdsl.driver.calling_convention import Convention
-from fxdsl.driver.io_types import model_outputs, stored_inputs, to_port_types
+from fxdsl.driver.io.calling_convention import Convention
+from fxdsl.driver.io.port_types import model_outputs, stored_inputs, to_port_types
 from fxdsl.driver.report import Report, describe
 from fxdsl.targets.base import Binary, Runner, Target
 from fxdsl.targets.dim_orders import ports_of

@@ -12,14 +12,14 @@ from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.evaluation import stored_values
 from fxdsl.dialects.function import methods
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.backend import Backend
-from fxdsl.driver.choices import alternatives_of
 from fxdsl.driver.execution import run_module
-from fxdsl.driver.original import Original
 from fxdsl.driver.pipeline import Customization, passes_for, stages_for
-from fxdsl.driver.proving import Build, Prover
 from fxdsl.driver.request import Source
-from fxdsl.driver.tuning import Tuned, tune_lowering
+from fxdsl.driver.search.backend import Backend
+from fxdsl.driver.search.choices import alternatives_of
+from fxdsl.driver.search.original import Original
+from fxdsl.driver.search.proving import Build, Prover
+from fxdsl.driver.search.tuning import Tuned, tune_lowering
 from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.extraction import is_interpretable
 from fxdsl.lowering.observers import active_observers, observing

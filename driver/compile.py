@@ -6,14 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from xdsl.dialects.builtin import ModuleOp
+
 from fxdsl.dialects.collector import paused_garbage_collection
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.text.storage import load_module
 from fxdsl.driver.advice import advising_fallback
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.choices import read_choices
 from fxdsl.driver.compilation import Compilation
 from fxdsl.driver.foreign import raised_if_needed
+from fxdsl.driver.io.samples import calibration_samples, flat_samples
 from fxdsl.driver.pipeline import Customization, Pipeline, Rules
 from fxdsl.driver.registry import find_target
 from fxdsl.driver.request import (
@@ -23,7 +25,7 @@ from fxdsl.driver.request import (
     checked_snr,
     programs_of,
 )
-from fxdsl.driver.samples import calibration_samples, flat_samples
+from fxdsl.driver.search.choices import read_choices
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.targets.base import Target
 
@@ -98,11 +100,11 @@ def compile(
         return compile_with_fallback(whole, programs, device, sizes, calibration, precision)
     placed = as_mapping("before", before), as_mapping("after", after)
     with paused_garbage_collection(), advising_fallback(device.backend and programs):
-        if programs:
-            source = Source.of_programs(programs, sizes, device)
-        else:
+        if isinstance(model, ModuleOp):
             module = raised_if_needed(model, device, will_quantize=bool(quantize))
             source = Source.of_module(module, example_inputs)
+        else:
+            source = Source.of_programs(programs, sizes, device)
         conventions = source.conventions
         return Compilation(
             source,

@@ -8,9 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.types import Array
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.original import Original
+from fxdsl.driver.io.samples import flat_samples
 from fxdsl.driver.request import checked_snr
-from fxdsl.driver.samples import flat_samples
+from fxdsl.driver.search.original import Original
 from fxdsl.frontend.importer import ProgramImporter
 from fxdsl.frontend.programs import as_program
 from fxdsl.frontend.tensors import to_torch

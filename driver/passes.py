@@ -9,8 +9,8 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.errors import unknown_name
 from fxdsl.dialects.ir import KINDS
 from fxdsl.driver import quantize_passes
-from fxdsl.driver.choices import APPLY_ALTERNATIVE, APPLY_CHOICES
 from fxdsl.driver.registry import find_target
+from fxdsl.driver.search.choices import APPLY_ALTERNATIVE, APPLY_CHOICES
 from fxdsl.lowering.canonicalize import CANONICAL, PARTS
 from fxdsl.lowering.conversion import decompose_for, refusal_reason
 from fxdsl.lowering.decompose import DECOMPOSITIONS

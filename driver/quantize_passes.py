@@ -21,8 +21,8 @@ def _reading_a_file(name: str, doc: str, steps: list[str]) -> Pass:
         precision: str = "",
         min_snr: float = 0,
     ) -> None:
-        from fxdsl.driver.calling_convention import Convention  # these two import torch
-        from fxdsl.driver.samples import calibration_samples
+        from fxdsl.driver.io.calling_convention import Convention  # these two import torch
+        from fxdsl.driver.io.samples import calibration_samples
 
         conventions = {f.name: Convention.of(f, None) for f in methods(module)}
         items = (item.partition("=") for item in precision.split(",") if item)

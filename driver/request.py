@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError, Unsupported
 from fxdsl.dialects.function import methods, verify
 from fxdsl.dialects.symbols import require_static
-from fxdsl.driver.calling_convention import Convention
-from fxdsl.driver.memory_formats import keep_channels_last
+from fxdsl.driver.io.calling_convention import Convention
+from fxdsl.driver.io.memory_formats import keep_channels_last
+from fxdsl.driver.io.samples import by_method, flat_samples
 from fxdsl.driver.pipeline import passes_for
-from fxdsl.driver.samples import by_method, flat_samples
 from fxdsl.frontend.eager import example_arrays
 from fxdsl.frontend.graphs import refused
 from fxdsl.frontend.importer import ProgramImporter, import_program, specializations

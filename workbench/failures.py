@@ -71,7 +71,7 @@ def pipeline_fails(pipeline: Pipeline) -> Check:
 def target_fails(target: str | Target, **options: Any) -> Check:
     """A compile with `options` ends in an error, or fails its proof before any repair."""
     from fxdsl.driver.compile import compile
-    from fxdsl.driver.proving import SELF_REPAIR
+    from fxdsl.driver.search.proving import SELF_REPAIR
 
     device = find_target(target)
     options |= {"target": device, "check": "always"}

@@ -13,14 +13,14 @@ from fxdsl.dialects.function import function_named
 from fxdsl.dialects.symbols import require_static
 from fxdsl.dialects.types import FLOATS
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.choices import read_choices
 from fxdsl.driver.executorch.host import Host, Recording, State, copied
 from fxdsl.driver.executorch.partial_artifact import PartialArtifact
 from fxdsl.driver.executorch.partitions import Part, Plan
 from fxdsl.driver.executorch.split_methods import SplitMethod, initial_states, plain_program
-from fxdsl.driver.memory_formats import exported_dim_orders
+from fxdsl.driver.io.memory_formats import exported_dim_orders
+from fxdsl.driver.io.samples import calibration_samples, flat_samples
 from fxdsl.driver.request import Source
-from fxdsl.driver.samples import calibration_samples, flat_samples
+from fxdsl.driver.search.choices import read_choices
 from fxdsl.frontend.importer import ProgramImporter, specializations
 from fxdsl.proof.calls import is_varied
 from fxdsl.proof.errors import Imprecise

@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from fxdsl.dialects.errors import CompileError, first_line
 from fxdsl.dialects.types import TensorType
 from fxdsl.driver.executorch.partitions import Part, Plan, computing_nodes
-from fxdsl.driver.samples import Spool
+from fxdsl.driver.io.samples import Spool
 from fxdsl.frontend.tensors import TORCH_DTYPES, to_numpy, to_torch
 from fxdsl.frontend.torch_internals import tracing_lock
 from fxdsl.proof.inputs import Sample

@@ -13,11 +13,11 @@ from fxdsl.dialects.function import functions
 from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.types import Array, TensorType
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.calling_convention import Convention
 from fxdsl.driver.executorch.host import Host, copied
 from fxdsl.driver.executorch.partitions import Part
 from fxdsl.driver.executorch.reports import merged_proof
 from fxdsl.driver.executorch.split_methods import SplitMethod
+from fxdsl.driver.io.calling_convention import Convention
 from fxdsl.frontend.tensors import to_numpy, to_torch
 from fxdsl.frontend.torch_internals import OpOverload
 from fxdsl.targets.base import Binary, Runner, Target

@@ -22,11 +22,11 @@ from fxdsl.dialects.interpreter import Interpreter
 from fxdsl.dialects.text.storage import read_sources, write_stream
 from fxdsl.dialects.types import F32
 from fxdsl.driver.artifact import Artifact
-from fxdsl.driver.calling_convention import Convention
+from fxdsl.driver.io.calling_convention import Convention
+from fxdsl.driver.io.samples import calibration_samples
 from fxdsl.driver.pipeline import passes_for
-from fxdsl.driver.proving import SELF_REPAIR
 from fxdsl.driver.registry import find_target
-from fxdsl.driver.samples import calibration_samples
+from fxdsl.driver.search.proving import SELF_REPAIR
 from fxdsl.frontend.importer import import_program
 from fxdsl.lowering.extraction import extract
 from fxdsl.lowering.matching import computes_on_integers

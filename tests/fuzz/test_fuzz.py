@@ -8,7 +8,7 @@ from fxdsl.dialects import ir, nn
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.text.storage import load_module
 from fxdsl.driver import pipeline
-from fxdsl.driver.arrays import read_arrays
+from fxdsl.driver.io.arrays import read_arrays
 from fxdsl.driver.registry import find_target
 from fxdsl.workbench.failures import target_fails
 from tests.fuzz.fuzzer import Fuzzer

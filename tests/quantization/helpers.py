@@ -5,9 +5,9 @@ import torch
 import fxdsl
 from fxdsl.dialects.function import all_ops, function_named
 from fxdsl.dialects.interpreter import interpret
-from fxdsl.driver.calling_convention import Convention
+from fxdsl.driver.io.calling_convention import Convention
+from fxdsl.driver.io.samples import calibration_samples
 from fxdsl.driver.registry import find_target
-from fxdsl.driver.samples import calibration_samples
 from fxdsl.quantization.calibration import Quantizer
 from tests.support import as_array, eager, export, snr
 

@@ -15,7 +15,7 @@ from torch import nn
 
 import fxdsl
 from fxdsl.dialects.function import function_named
-from fxdsl.driver.io_types import to_target
+from fxdsl.driver.io.port_types import to_target
 from fxdsl.targets.tosa import vgf
 from tests.support import assert_matches, eager, export
 

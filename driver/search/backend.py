@@ -8,7 +8,7 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import function_named, verify
-from fxdsl.driver.emulation import Emulation
+from fxdsl.driver.search.emulation import Emulation
 from fxdsl.lowering.alternatives import apply_choices
 from fxdsl.lowering.disabling import disabled_names, disabling
 from fxdsl.lowering.passes import Pass, run_passes, walk

@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import ModuleOp
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp
-from fxdsl.driver.backend import Backend
-from fxdsl.driver.regions import Region, region_around
+from fxdsl.driver.search.backend import Backend
+from fxdsl.driver.search.regions import Region, region_around
 from fxdsl.lowering.alternatives import site_of
 from fxdsl.lowering.conversion import refusal_reason
 from fxdsl.lowering.observers import observing

@@ -7,9 +7,9 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.errors import CompileError, Unsupported, first_line
-from fxdsl.driver.backend import Backend
-from fxdsl.driver.emulation import Emulation
-from fxdsl.driver.original import Original
+from fxdsl.driver.search.backend import Backend
+from fxdsl.driver.search.emulation import Emulation
+from fxdsl.driver.search.original import Original
 from fxdsl.lowering.disabling import declare_switch, disabled_names
 from fxdsl.lowering.observers import observing
 from fxdsl.lowering.search import Choices
@@ -70,12 +70,12 @@ class Prover:
                 with observing(alone=True):
                     fault = self._prove(build := Build(lowered, binary, repairer.choices))
                 build.proof["repairs"] = list(repairer.repairs.values())
+                if fault is None:
+                    return build
                 passing, rounds = build, min(rounds, _MOST_IMPROVEMENTS)
             except (VendorError, Unsupported) as error:
                 fault = error
             try:
-                if fault is None:
-                    return build
                 if (rounds := rounds - 1) < 0:
                     raise fault
                 lowered, binary = self._repaired(repairer, fault, is_fatal=passing is None), None

@@ -9,7 +9,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.function import Function, all_ops, function_named, methods
 from fxdsl.dialects.types import F32, FLOATS, I32, I64, Array
-from fxdsl.driver.io_types import model_outputs, stored_inputs
+from fxdsl.driver.io.port_types import model_outputs, stored_inputs
 from fxdsl.lowering.extraction import count_ops
 from fxdsl.proof.calls import Results, named_results
 from fxdsl.proof.errors import NotRunnable

@@ -79,7 +79,7 @@ class Original:
             chosen = self.calibration[:2] if self.state else self.calibration[-1:]
             calls = [Call(inputs, "calibration sample", True) for inputs in chosen]
             if len(calls) == 1 and example and (self.state or not _are_equal(chosen[0], *example)):
-                yield [*calls, Call(*example, "example input", False)]
+                yield [*calls, Call(example[0], "example input", False)]
             yield calls
         else:
             first = [Call(inputs, "example input", is_varied(inputs)) for inputs in example]

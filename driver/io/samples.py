@@ -13,8 +13,8 @@ import numpy as np
 from fxdsl.dialects.errors import CompileError, unknown_name
 from fxdsl.dialects.interpreter import check_inputs
 from fxdsl.dialects.types import FLOATS, Array
-from fxdsl.driver.arrays import in_order, read_arrays, samples
-from fxdsl.driver.calling_convention import Convention
+from fxdsl.driver.io.arrays import in_order, read_arrays, samples
+from fxdsl.driver.io.calling_convention import Convention
 from fxdsl.proof.inputs import Sample, Samples
 
 _NO_DATA = (

@@ -1,0 +1,1 @@
+"""From legal `nn` to a proven binary: tuning and self-repair, which each build it many times."""
