@@ -155,7 +155,7 @@ class Compilation:
                 if is_extended or not standard.is_quantized:
                     self._name_wrong_rewrite()
                 raise
-            if is_extended and standard.is_quantized:  # whose noise would hide a rule's error
+            if is_extended and prover.has_excused_a_miss:  # the cause may be a rule of the user's
                 self._name_wrong_rewrite()
         build.proof["min_snr"] = standard.min_snr
         build.proof["unproven"] += [reason] * bool(reason)

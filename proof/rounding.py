@@ -53,18 +53,18 @@ class Mismatch:
     index: tuple[int, ...]
     expected: float
     actual: float
-    decibels: float
+    sqnr: float
 
     def __str__(self) -> str:
         return (
             f"{self.wrong} of {self.size} elements differ, by up to "
             f"{abs(self.actual - self.expected):.3g} ({self.expected:.6g} became "
-            f"{self.actual:.6g} at {list(self.index)}); signal to noise {self.decibels:.1f} dB"
+            f"{self.actual:.6g} at {list(self.index)}); {self.sqnr:.1f} dB SQNR"
         )
 
 
-def decibels(expected: Array, actual: Array) -> float:
-    """Signal to noise over the elements that are expected to be finite."""
+def finite_sqnr(expected: Array, actual: Array) -> float:
+    """The SQNR in dB over the elements that are expected to be finite."""
     expected, actual = expected.astype(F64), actual.astype(F64)
     finite = np.isfinite(expected)
     with np.errstate(all="ignore"):
@@ -195,7 +195,7 @@ def _describe(result: int, expected: Array, actual: Array, wrong: Array) -> Mism
     index = tuple(map(int, np.unravel_index(worst, wrong.shape)))
     values = float(expected[index]), float(actual[index])
     return Mismatch(
-        result, int(wrong.sum()), wrong.size, index, *values, decibels(expected, actual)
+        result, int(wrong.sum()), wrong.size, index, *values, finite_sqnr(expected, actual)
     )
 
 

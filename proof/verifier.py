@@ -15,7 +15,7 @@ from fxdsl.lowering.extraction import can_interpret, extract, is_interpretable
 from fxdsl.lowering.observers import Firing, Observer, pass_name
 from fxdsl.proof.inputs import given_or_seeded
 from fxdsl.proof.lowered import Executor, LoweredChecker, structure_of
-from fxdsl.proof.rounding import Mismatch, Reference, are_close, decibels, results_of
+from fxdsl.proof.rounding import Mismatch, Reference, are_close, finite_sqnr, results_of
 
 _LOSSY_PASSES = frozenset({"quantize", "choose-types"})
 """They change numbers on purpose, and so may the steps that they are made of."""
@@ -234,10 +234,7 @@ def _origin(before: _Snapshot, after: _Snapshot, mismatch: Mismatch) -> Location
     for value in made:
         if (old := before.arrays.get(value)) is not None and old.shape == value.shape:
             want, got = real_values(old, value.type), real_values(after.arrays[value], value.type)
-            if (
-                not are_close(want, got, value.type)
-                and decibels(want, got) < mismatch.decibels + 40
-            ):
+            if not are_close(want, got, value.type) and finite_sqnr(want, got) < mismatch.sqnr + 40:
                 # If the op itself is as it was, the error comes from a new op that it reads.
                 fresh = [v for v in value.inputs if v.kind and v not in before.arrays]
                 return next((v for v in fresh if not v.constant), value).producer.source

@@ -41,7 +41,6 @@ def _ours(target: str, task: Task, scheme: str) -> Quantized:
         target=target,
         quantize=scheme,
         calibration=samples,
-        check=False,  # the benchmark runs the binary itself, on more inputs
         options=_VELA if target == ETHOS_U else {},
         after={"quantize": [Pass("keep-a-copy", lambda module: modules.append(module.clone()))]},
     )

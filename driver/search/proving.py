@@ -59,6 +59,10 @@ class Prover:
     def __post_init__(self) -> None:
         self._examinations: dict[str, Examination] = {}
 
+    @property
+    def has_excused_a_miss(self) -> bool:
+        return any(examination.notes for examination in self._examinations.values())
+
     def build(self, choices: Choices, binary: Binary | None = None) -> Build:
         """`binary` is that of `choices`, if it exists already."""
         repairer = Repairer(self.module, self.backend, self.standard, choices)
