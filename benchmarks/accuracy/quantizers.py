@@ -87,7 +87,7 @@ def _executorch_qualcomm(task: Task, _: str) -> Quantized:
 
     # The SDK tree is temporary, so the variable that names it must not outlast it.
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
-        use_wheel_sdk(Path(folder))
+        use_wheel_sdk(Path(folder), load=False)
         from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer
 
         torch.backends.mkldnn.enabled = True  # which that import turns off

@@ -34,7 +34,7 @@ def xnnpack(**options):
 def qualcomm(scheme="use_8a8w", **options):
     from benchmarks.peer import use_wheel_sdk
 
-    use_wheel_sdk(Path(_SDK.name))
+    use_wheel_sdk(Path(_SDK.name), load=False)
     from executorch.backends.qualcomm.quantizer.quantizer import QnnQuantizer, QuantDtype
 
     quantizer = QnnQuantizer()
