@@ -9,8 +9,10 @@ from typing import Any, Literal
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.collector import paused_garbage_collection
+from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.evaluation import stored_values
 from fxdsl.dialects.function import methods
+from fxdsl.dialects.types import F32
 from fxdsl.driver.artifact import Artifact
 from fxdsl.driver.execution import run_module
 from fxdsl.driver.pipeline import Customization, passes_for, stages_for
@@ -23,14 +25,14 @@ from fxdsl.driver.search.tuning import Tuned, tune_lowering
 from fxdsl.lowering.disabling import disabling
 from fxdsl.lowering.extraction import is_interpretable
 from fxdsl.lowering.observers import active_observers, observing
-from fxdsl.lowering.passes import run_passes
+from fxdsl.lowering.passes import Pass, run_passes
 from fxdsl.lowering.rules import RuleSet
 from fxdsl.lowering.search import Choices
 from fxdsl.proof.errors import Imprecise
 from fxdsl.proof.inputs import Samples
 from fxdsl.proof.integer_ranges import check_integer_ranges, unbounded_values
 from fxdsl.proof.standards import Standard
-from fxdsl.proof.verifier import NumericVerifier
+from fxdsl.proof.verifier import NumericMismatch, NumericVerifier
 from fxdsl.quantization.calibration import Quantizer
 from fxdsl.targets.base import Target
 
@@ -87,7 +89,9 @@ class Compilation:
         }
 
     def _attempt(self, margin: float) -> Artifact:
-        quantizer, module = self._quantizer(margin), self.source.module.clone()
+        quantizer, module = self._quantizer(margin), self.source.module
+        if not (self._why_not_run and self.source.programs):  # the proof or the caller needs it
+            module = module.clone()
         quantization = quantizer.passes() if quantizer else ()
         stages = stages_for(self.target, quantization, self.custom, self._typical_samples())
         run_passes(module, stages.legalization)
@@ -140,36 +144,47 @@ class Compilation:
         return replace(standard, min_snr=goal - slack, is_quantized=True)
 
     def _build(self, module: ModuleOp, backend: Backend, standard: Standard, tuned: Tuned) -> Build:
-        is_extended = any(vars(self.custom).values()) or bool(backend.extensions())
-        reason = self._why_not_run(standard, is_extended)
-        if self.check and is_extended and not self.originals:
+        if self.check and self._is_extended and not self.originals:
             self._verify_lowered()
-        if not self.check or not self.originals:
-            lowered = backend.lower(module, tuned.choices)
+        if self._why_not_run:
+            lowered = backend.lower(module, tuned.choices, in_place=True)
             build = Build(lowered, tuned.binary or self.target.emit(lowered), tuned.choices)
+            build.proof["unproven"].append(self._why_not_run)
         else:
-            prover = Prover(module, self.originals, backend, standard, runs=not reason)
+            prover = Prover(module, self.originals, backend, standard)
             try:
                 build = prover.build(tuned.choices, tuned.binary)
             except Imprecise:
-                if is_extended or not standard.is_quantized:
+                if self._is_extended or not standard.is_quantized:
                     self._name_wrong_rewrite()
                 raise
-            if is_extended and prover.has_excused_a_miss:  # the cause may be a rule of the user's
+            if self._is_extended and prover.has_excused_a_miss:  # a user's rule may be the cause
                 self._name_wrong_rewrite()
         build.proof["min_snr"] = standard.min_snr
-        build.proof["unproven"] += [reason] * bool(reason)
         return build
 
-    def _why_not_run(self, standard: Standard, is_extended: bool) -> str:
+    @cached_property
+    def _is_extended(self) -> bool:
+        """Whether rules or passes that are not fxdsl's own take part."""
+        rules = (*self.target.rules.rules, *self.alternatives.rules)
+        return any(vars(self.custom).values()) or not all(rule.is_built_in for rule in rules)
+
+    @cached_property
+    def _why_not_run(self) -> str:
         if not self.check:
             return "nothing was run, since check=False"
         if not self.originals:
             return "the binary, since IR in a target's dialect has no original to compare it with"
-        is_doubtful = standard.is_quantized or standard.is_strict or is_extended
-        if self.target.is_exact_in_float and not is_doubtful and self.check != "always":
-            return "nothing was run, since the target's specification fixes its float results"
-        return ""
+        is_asked = self.check == "always" or self.min_snr is not None or self._is_extended
+        is_float = self.target.is_exact_in_float and self.target.integers.has_float
+        if (
+            is_asked
+            or self.scheme
+            or not is_float
+            or Standard.of(self.source.module, F32).is_quantized
+        ):
+            return ""
+        return "nothing was run, since the target's specification fixes its float results"
 
     def _check_integers(self) -> None:
         for function in methods(self.source.module) if self.originals else ():
@@ -180,11 +195,21 @@ class Compilation:
 
     def _name_wrong_rewrite(self) -> None:
         """Raises the verifier's error, if a rule or pass on float `nn` changes the numbers."""
-        calls = next(iter(self.originals.values())).trial[0]
-        passes = stages_for(self.target, (), self.custom).legalization
-        for call in calls:
-            with observing(NumericVerifier(call.inputs), alone=True):
-                run_passes(self.source.module.clone(), passes)
+        quantizer = self._quantizer(margin=0)
+        # The user's passes may be placed around the quantizer's, which here leave the floats alone.
+        idle = [
+            whole.with_steps([Pass(step.name, lambda module: None) for step in whole.steps])
+            for whole in (quantizer.passes() if quantizer else ())
+        ]
+        passes = stages_for(self.target, idle, self.custom).legalization
+        for call in next(iter(self.originals.values())).trial[0]:
+            try:
+                with observing(NumericVerifier(call.inputs), alone=True):
+                    run_passes(self.source.module.clone(), passes)
+            except NumericMismatch:
+                raise
+            except CompileError:  # a pass that needs the quantized model
+                return
 
     def _verify_lowered(self) -> None:
         """IR in a target's dialect must give the same after the user's passes as before."""

@@ -54,16 +54,16 @@ class Rankings:
         )
         is_score = np.abs(scores) < 1e4 * (1 + np.median(np.abs(wanted)))  # and no mask
         spread = np.sqrt(np.ma.array(scores, mask=~is_score).var(axis).mean())
-        tie = _TIE_IN_SIGMAS * spread * 10 ** (-self.snr / 20)
+        tie = _TIE_IN_SIGMAS * spread * 10 ** (-self.snr / 20) if operand.is_float else 0
         return bool(np.isclose(wanted, picked, rtol=0, atol=tie).all())
 
 
 def _path_to_ranking(value: Value) -> list[Value]:
-    """From `value` back to the ranking of floats whose indices it holds, if it does."""
+    """From `value` back to the ranking whose indices it holds, if it does."""
     path = [value]
     while value.kind in (nn.reshape, nn.transpose, nn.cast, nn.identity) and not value.is_float:
         path.append(value := value.inputs[0])
-    return path if value.kind in RANKINGS and value.inputs[0].is_float else []
+    return path if value.kind in RANKINGS else []
 
 
 def _undo(move: Value, array: Array) -> Array:

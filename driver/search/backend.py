@@ -31,9 +31,9 @@ class Backend:
     def name(self) -> str:
         return self.target.name
 
-    def lower(self, module: ModuleOp, choices: Choices) -> ModuleOp:
-        """A copy of `module` in the target's dialect."""
-        lowered = module.clone()
+    def lower(self, module: ModuleOp, choices: Choices, in_place: bool = False) -> ModuleOp:
+        """`module`, or by default a copy of it, in the target's dialect."""
+        lowered = module if in_place else module.clone()
         choosing = partial(apply_choices, alternatives=self.alternatives, choices=choices)
         passes = _enabled(self.passes)
         run_passes(lowered, [Pass("apply-choices", choosing), *passes] if choices else passes)

@@ -53,8 +53,6 @@ class Prover:
     originals: Mapping[str, Original]
     backend: Backend
     standard: Standard
-    runs: bool
-    """Whether the binary is to be run. Even if not, a failure of its compiler is repaired."""
 
     def __post_init__(self) -> None:
         self._examinations: dict[str, Examination] = {}
@@ -100,7 +98,7 @@ class Prover:
         suspicion = None
         methods, unproven = build.proof["methods"], build.proof["unproven"]
         emulation = Emulation(build.binary, self.module, build.lowered)
-        for name, original in self.originals.items() if self.runs else ():
+        for name, original in self.originals.items():
             if not (calls := original.trial[0]):
                 unproven.append(f"{name}: no inputs were found on which the original model runs")
                 continue

@@ -198,3 +198,10 @@ def test_a_wrong_rule_on_lowered_ir_is_named():
     lowered = fxdsl.compile(torch.nn.Tanh(), (torch.randn(4, 8),), target="tosa").module
     with pytest.raises(fxdsl.CompileError, match="rule tanh-as-sigmoid"):
         fxdsl.compile(lowered, target="tosa", after={"lower-to-tosa": [tanh_as_sigmoid]})
+
+
+def test_a_wrong_rule_is_named_in_a_quantized_compile():
+    data = [(torch.randn(4, 32),) for _ in range(8)]
+    options = {"quantize": "a16w8", "calibration": data, "after": {"quantize": ["cse"]}}
+    with pytest.raises(fxdsl.CompileError, match="rule silu-as-gelu"):
+        fxdsl.compile(torch.nn.SiLU(), data[0], target=U85, rules=[planted.silu_as_gelu], **options)

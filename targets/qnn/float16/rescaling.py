@@ -91,6 +91,12 @@ def rescale(function: Function, spans: Mapping[Value, Span]) -> list[Refusal]:
     return _Rescaler(function, spans).run()
 
 
+def _is_returned_whole(value: Value) -> bool:
+    """Whether it is an integer that HTP casts straight to a float32 output, which is exact."""
+    is_cast = value.kind is nn.cast and not value.inputs[0].is_float
+    return is_cast and not any(isinstance(user, TensorOp) for user in value.users)
+
+
 class _Rescaler:
     def __init__(self, function: Function, spans: Mapping[Value, Span]) -> None:
         self.function, self.spans = function, spans
@@ -105,12 +111,13 @@ class _Rescaler:
             with Builder(op):
                 if float_operands(op):
                     self._visit(op)
-                elif op.kind is nn.cast:
+                elif op.kind is nn.cast and not _is_returned_whole(op.output):
                     self._from_integers(op)
                 else:
                     self._on_true_values(op)
         for value in self.function.outputs:
-            if self._overflows(value) and value.kind not in (None, quant.dequantize, nn.constant):
+            is_float32 = value.kind in (None, quant.dequantize, nn.constant)
+            if self._overflows(value) and not (is_float32 or _is_returned_whole(value)):
                 self._refuse(value.producer, value, "it is an output; scale it down in the model")
         with Builder(self.function.terminator) as builder:
             outputs = []
@@ -126,7 +133,8 @@ class _Rescaler:
         operands = float_operands(op)
         for value in operands:
             is_port = value.kind in (None, nn.read_state)
-            if is_port and self._overflows(value) and is_scalable(op, value):
+            is_cut_off = op.kind is nn.slice and not self._overflows(op.output)
+            if is_port and self._overflows(value) and is_scalable(op, value) and not is_cut_off:
                 self._refuse(op, value, "it is an input; scale it down before the call")
         is_exempt = any(v.is_float and v not in self.spans for v in (*operands, *op.outputs))
         if op.kind is nn.exp and not is_exempt and not op.is_quantized:

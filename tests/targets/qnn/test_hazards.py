@@ -154,7 +154,9 @@ def test_functions_on_every_float16():
     bits = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     x = torch.from_numpy(bits[np.isfinite(bits)]).float()
     functions = [torch.exp, torch.atan, torch.log, torch.round, F.softplus, lambda v: 2**v]
-    artifact = fxdsl.compile(export(lambda v: [f(v) for f in functions], [x]), target="qnn")
+    program = export(lambda v: [f(v) for f in functions], [x])
+    # By default these inputs are refused, since some of the results leave float16.
+    artifact = fxdsl.compile(program, target="qnn", check=False, disable=["fit-float16-range"])
     for function, actual in zip(functions, artifact.run(x), strict=True):
         expected = function(x)
         fits = expected.abs() < 6e4

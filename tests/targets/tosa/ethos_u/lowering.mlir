@@ -76,8 +76,10 @@ func.func @pixels(%x: tensor<1x4x4x8x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x1
   func.return %y : tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>>
 }
 
+// A row of 300 could sum beyond int16, so the pixels are summed in rows of 120.
 // CHECK-LABEL: @rows_beyond_int16
-// CHECK-NOT: tosa.depthwise_conv2d
+// CHECK: tosa.reshape {{.*}} : tensor<1x10x120x8x
+// CHECK: tosa.depthwise_conv2d
 // CHECK: tosa.reduce_sum
 func.func @rows_beyond_int16(%x: tensor<1x4x300x8x!quant.uniform<i8:f32, 0.5>>) -> tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>> {
   %y = nn.mean %x {axes = [1, 2]} : tensor<1x1x1x8x!quant.uniform<i8:f32, 0.5>>
