@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib.figure
+import matplotlib.ticker
 from tabulate import tabulate
 
 from benchmarks.jobs import MODELS, UNSEEN, Job
@@ -153,7 +154,8 @@ def draw_chart(results: Results, path: Path) -> None:
         axes.set_yticks(range(len(comparisons)), [each.title for each in comparisons])
         axes.set(xscale="log", xlabel=label, xlim=(0.8, None))
         axes.xaxis.set_major_formatter("{x:g}x")
-        axes.xaxis.set_minor_formatter("" if comparisons is TIMES else "{x:g}x")
+        axes.xaxis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_minor_formatter("")
         axes.invert_yaxis()
         legend = {name: handle for handle, name in zip(*axes.get_legend_handles_labels())}
         axes.legend(legend.values(), legend.keys(), loc="lower right")
