@@ -98,8 +98,10 @@ def _nncf(task: Task, _: str) -> Quantized:
     os.environ.setdefault("NNCF_EXTENSION_LOAD_TIMEOUT", "900")  # it compiles C++ on first use
     import nncf
 
-    data = nncf.Dataset(_calibration(task))
-    return Quantized(nncf.quantize(copy.deepcopy(task.model), data, subset_size=task.calibration))
+    model, data = copy.deepcopy(task.model), nncf.Dataset(_calibration(task))
+    has_attention = any("Attention" in type(module).__name__ for module in model.modules())
+    kind = nncf.ModelType.TRANSFORMER if has_attention else None  # as NNCF asks of its users
+    return Quantized(nncf.quantize(model, data, subset_size=task.calibration, model_type=kind))
 
 
 OURS = {"fxdsl, Ethos-U85": partial(_ours, ETHOS_U), "fxdsl, QNN": partial(_ours, "qnn")}
