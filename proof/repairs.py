@@ -14,6 +14,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to, resized
 from fxdsl.dialects.types import F32, I32, Shape
 from fxdsl.lowering.decompose import DECOMPOSITIONS
+from fxdsl.lowering.decompose.composites import swap_last_axes
 from fxdsl.lowering.decompose.pieces import like, padded, part, require_one_scale, reshaped
 from fxdsl.lowering.rules import RuleSet, any_op, require
 
@@ -86,11 +87,7 @@ def swap_height_and_width(
 @RESHAPING.rule(nn.matmul, quantized=True)
 def transpose_product(a: Value, b: Value, op: TensorOp) -> Value:
     """`a @ b` becomes `(b.T @ a.T).T`."""
-
-    def swap(x: Value) -> Value:
-        return nn.transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
-
-    return swap(like(op, swap(b), swap(a)))
+    return swap_last_axes(like(op, swap_last_axes(b), swap_last_axes(a)))
 
 
 @RESHAPING.rule(nn.linear, quantized=True)

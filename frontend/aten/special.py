@@ -1,7 +1,7 @@
 """Special functions, from series and from polynomials that are fitted to PyTorch's own values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.polynomial import chebyshev
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
+from fxdsl.dialects.polynomials import polynomial
 from fxdsl.dialects.types import TensorType
 from fxdsl.frontend.aten.division import truncate
 from fxdsl.frontend.aten.functions import function, sinh
@@ -17,11 +18,6 @@ from fxdsl.frontend.operands import cast, opmath
 from fxdsl.frontend.table import imports
 
 Reference = Callable[[torch.Tensor], torch.Tensor]
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    highest, *others = reversed(coefficients)
-    return reduce(lambda total, term: total * x + term, others, nn.const(highest, x.dtype))
 
 
 def _fitted(reference: Reference, degree: int) -> Callable[[Value], Value]:
@@ -33,7 +29,7 @@ def _fitted(reference: Reference, degree: int) -> Callable[[Value], Value]:
         series = chebyshev.chebfit(points, reference(torch.tensor(points)).numpy(), degree)
         return chebyshev.cheb2poly(series).tolist()
 
-    return lambda t: _polynomial(t, coefficients())
+    return lambda t: polynomial(t, coefficients())
 
 
 def _from_unit(t: torch.Tensor, middle: float) -> torch.Tensor:
@@ -103,7 +99,7 @@ def _lgamma(x: Value) -> Value:
     terms = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
     stirling = (z - 0.5 - _SHIFT) * nn.log(z) - z + math.log(2 * math.pi) / 2
     shift = reduce(nn.mul, ((mirrored + k) * inverse for k in range(_SHIFT)))
-    result = stirling + _polynomial(inverse * inverse, terms) * inverse - nn.log(shift)
+    result = stirling + polynomial(inverse * inverse, terms) * inverse - nn.log(shift)
     return nn.select(
         x < 0, math.log(math.pi) - nn.log(nn.abs(nn.sin(_off_whole(x)))) - result, result
     )
@@ -113,7 +109,7 @@ def _digamma(x: Value) -> Value:
     mirrored = nn.select(x < 0, 1 - x, x)
     inverse = nn.reciprocal(mirrored + _SHIFT)
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
-    result = -nn.log(inverse) - inverse * 0.5 - _polynomial(inverse * inverse, terms)
+    result = -nn.log(inverse) - inverse * 0.5 - polynomial(inverse * inverse, terms)
     result = reduce(nn.sub, (nn.reciprocal(mirrored + k) for k in range(_SHIFT)), result)
     angle = _off_whole(x)
     mirror = nn.select(

@@ -1,11 +1,10 @@
 """Elementwise functions in terms of those that every target has. No rule leads back to itself."""
 
 import math
-from collections.abc import Sequence
-from functools import reduce
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.polynomials import polynomial
 from fxdsl.dialects.types import finite_range
 from fxdsl.lowering.rules import RuleSet, require
 
@@ -20,11 +19,6 @@ _ATAN = (*_ATAN, 0.0238653744, -0.00458363017)
 
 MAX_MULTIPLIED_POWER = 64
 """Past this exponent, repeated multiplication of floats gathers too much rounding."""
-
-
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    highest, *others = reversed(coefficients)
-    return reduce(lambda total, term: total * x + term, others, nn.const(highest, x.dtype))
 
 
 @ARITHMETIC.rule(nn.neg)
@@ -90,7 +84,7 @@ def round_to_floor(x: Value) -> Value:
 def erf_to_tanh(x: Value) -> Value:
     """`erf(x)` becomes `tanh` of an odd polynomial in `x`. Beyond 4, erf is 1 in float32."""
     x = nn.clamp(x, min=-4, max=4)
-    return nn.tanh(x * _polynomial(x * x * 0.25, _ERF))
+    return nn.tanh(x * polynomial(x * x * 0.25, _ERF))
 
 
 @ARITHMETIC.rule(nn.atan)
@@ -98,7 +92,7 @@ def atan_to_polynomial(x: Value) -> Value:
     """`atan(x)` becomes an odd polynomial `p(x)` on [-1, 1], and `±pi/2 - p(1 / x)` outside."""
     outside = nn.abs(x) > 1
     near = nn.select(outside, nn.reciprocal(x), x)
-    angle = near * _polynomial(near * near, _ATAN)
+    angle = near * polynomial(near * near, _ATAN)
     quarter = nn.select(x > 0, nn.const(math.pi / 2, x.dtype), -math.pi / 2)
     return nn.select(outside, quarter - angle, angle)
 
