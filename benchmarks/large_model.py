@@ -1,8 +1,9 @@
-"""Time and peak memory to compile a Llama of 3B parameters for QNN. It prints one JSON line.
+"""Time, memory and accuracy of a language model of 3B parameters on QNN. It prints one JSON line.
 
-python -m benchmarks.large_model [--layers 28] [--vocabulary 128256] [--context-mb N] [--check]
+python -m benchmarks.large_model [--model NAME | --random-llama] [--tokens 32] [--context-mb N]
 
-The sizes are those of Llama 3.2 3B. The weights are random, in bfloat16 as its checkpoint's are.
+It compiles the decode step in a16w4 with default settings, so with the precision search and the
+proof. --random-llama has the sizes of Llama 3.2 3B, whose weights need a licence, and no search.
 """
 
 import argparse
@@ -21,13 +22,18 @@ import transformers as hf
 from xdsl.dialects.builtin import ModuleOp
 
 import fxdsl
+from examples.generate import CACHE_LENGTH, CALIBRATION, step
 from fxdsl.lowering.observers import Observer, observing
 
-CACHE_LENGTH = 128
+UNSEEN = (
+    "The harbour was quiet when the first ferry arrived. A few gulls circled above the fish "
+    "market, where the owner was already stacking crates of ice. By eight o'clock the square had "
+    "filled with people on their way to work, and the smell of coffee drifted out of every door."
+)
 
 
 class PeakMemory(Observer):
-    """Samples the memory of this process and its children. A page that they share counts once."""
+    """Samples the memory that the system cannot take back, so without pages of mapped files."""
 
     def __init__(self) -> None:
         self.start, self.peak, self.largest_child = time.perf_counter(), 0.0, 0.0
@@ -37,87 +43,105 @@ class PeakMemory(Observer):
         while True:
             with suppress(OSError):  # a child may end meanwhile
                 children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
-                sizes = [gigabytes(pid) for pid in ("self", *children)]
-                self.peak = max(self.peak, sum(sizes))
-                self.largest_child = max([self.largest_child, *map(private_gigabytes, children)])
-            time.sleep(1)
+                own = gigabytes("self")
+                # A forked child counts the pages that it shares with its parent, too.
+                added = [max(gigabytes(pid) - own, 0) for pid in children]
+                self.peak = max(self.peak, own + sum(added))
+                self.largest_child = max([self.largest_child, *added])
+            time.sleep(0.2)
 
     def after_pass(self, name: str, module: ModuleOp) -> None:
         seconds, cpu = time.perf_counter() - self.start, time.process_time()
         print(f"{seconds:.0f} s, {cpu:.0f} CPU s, {self.peak:.1f} GB: {name}", file=sys.stderr)
 
 
-def _sum_of(field: str, pid: str) -> float:
-    text = Path(f"/proc/{pid}/smaps_rollup").read_text()
-    return sum(map(int, re.findall(rf"^{field}: +(\d+) kB", text, re.MULTILINE))) / 2**20
-
-
 def gigabytes(pid: str) -> float:
-    return _sum_of("Pss", pid)
+    status = Path(f"/proc/{pid}/status").read_text()
+    return sum(map(int, re.findall(r"^RssAnon:\s+(\d+) kB", status, re.MULTILINE))) / 2**20
 
 
-def private_gigabytes(pid: str) -> float:
-    return _sum_of("Private_Dirty", pid)
-
-
-def decode_step(layers: int, vocabulary: int) -> tuple[torch.export.ExportedProgram, int]:
+def random_llama() -> hf.PreTrainedModel:
     config = hf.LlamaConfig(
         hidden_size=3072,
         intermediate_size=8192,
-        num_hidden_layers=layers,
+        num_hidden_layers=28,
         num_attention_heads=24,
         num_key_value_heads=8,
-        vocab_size=vocabulary,
+        vocab_size=128256,
         tie_word_embeddings=True,
     )
     torch.manual_seed(0)
-    model = hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    return hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+
+
+def decode_step(model: hf.PreTrainedModel) -> torch.export.ExportedProgram:
     model.generation_config.update(use_cache=True, cache_implementation="static")
-    cached = hf.TorchExportableModuleWithStaticCache(model, 1, CACHE_LENGTH)
+    cached = hf.TorchExportableModuleWithStaticCache(model.eval(), 1, CACHE_LENGTH)
     with torch.no_grad():
-        return torch.export.export(cached, (), step(0)), model.num_parameters()
+        return torch.export.export(cached, (), step([0], 0))
 
 
-def step(position: int) -> dict[str, torch.Tensor]:
-    return {"input_ids": torch.tensor([[position + 1]]), "cache_position": torch.tensor([position])}
+def accuracy(
+    artifact: fxdsl.Artifact, model: hf.PreTrainedModel, tokens: list[int]
+) -> dict[str, float]:
+    """On the emulator, which is given each true token in turn."""
+    with torch.no_grad():
+        expected = model(torch.tensor([tokens[:-1]]), use_cache=False).logits[0].float()
+    steps = [step([token], at) for at, token in enumerate(tokens[:-1])]
+    actual = torch.cat([artifact.run(**arguments)[0] for arguments in steps]).float()
+    losses = (
+        torch.nn.functional.cross_entropy(x, torch.tensor(tokens[1:])) for x in (expected, actual)
+    )
+    return {
+        "unseen_tokens": len(steps),
+        "same_top_token": int((expected.argmax(-1) == actual.argmax(-1)).sum()),
+        **dict(zip(("float_perplexity", "perplexity"), (float(loss.exp()) for loss in losses))),
+    }
 
 
-def cpu_seconds() -> float:
-    return sum(os.times()[:4])
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
+    parser.add_argument("--random-llama", action="store_true")
+    parser.add_argument("--tokens", type=int, default=32, help="how many to calibrate on")
+    parser.add_argument("--context-mb", type=int, default=512)
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
-    parser.add_argument("--layers", type=int, default=28)
-    parser.add_argument("--vocabulary", type=int, default=128256)
-    parser.add_argument("--context-mb", type=int)
-    parser.add_argument("--check", action="store_true", help="also prove it on the emulator")
-    arguments = parser.parse_args()
-    program, parameters = decode_step(arguments.layers, arguments.vocabulary)
-    options = {"context_mb": arguments.context_mb} if arguments.context_mb else {}
-    before, cpu, memory = gigabytes("self"), cpu_seconds(), PeakMemory()
+    arguments = _parser().parse_args()
+    if arguments.random_llama:
+        model, tokens, unseen = random_llama(), list(range(CACHE_LENGTH)), []
+    else:
+        model = hf.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.bfloat16)
+        tokenizer = hf.AutoTokenizer.from_pretrained(arguments.model)
+        tokens, unseen = map(tokenizer.encode, (" ".join(CALIBRATION), UNSEEN))
+    program, memory = decode_step(model), PeakMemory()
+    before = gigabytes("self")
     with observing(memory), tempfile.TemporaryDirectory() as folder:
         artifact = fxdsl.compile(
             program,
             target="qnn",
             quantize="a16w4",
-            calibration=[step(position) for position in range(4)],
-            choices={"precision": {}},  # random weights would have the search widen them all
-            check=arguments.check,
-            options=options,
+            calibration=[step([token], at) for at, token in enumerate(tokens[: arguments.tokens])],
+            choices={"precision": {}} if arguments.random_llama else None,
+            options={"context_mb": arguments.context_mb},
         )
         artifact.save(path := Path(folder, "model.pte"))
         size = path.stat().st_size
+    report = artifact.report()
     figures = {
-        "parameters": parameters,
-        "contexts": artifact.report()["contexts"],
+        "parameters": model.num_parameters(),
+        "contexts": report["contexts"],
         "file_gb": size / 2**30,
         "seconds": time.perf_counter() - memory.start,
-        "cpu_seconds": cpu_seconds() - cpu,
-        "model_gb": before,
+        "gb_before": before,
         "peak_gb": memory.peak,
-        "htp_peak_gb": memory.largest_child,
+        "vendor_peak_gb": memory.largest_child,
+        "simulated_sqnr": report["quantization"]["sqnr"],
     }
+    print(f"{figures}\n{report['proof']}"[:2000], file=sys.stderr)
+    figures |= accuracy(artifact, model, unseen) if unseen else {}
     print(json.dumps({name: round(figure, 2) for name, figure in figures.items()}))
 
 

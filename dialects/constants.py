@@ -1,7 +1,7 @@
 """Constant data. Large constants are handles: no pass copies, hashes or prints them."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ from fxdsl.dialects.types import Array, DType, Shape
 
 LARGE = 1 << 14
 """From this many elements on, a constant is known by its address and folded only on demand."""
+_BLOCK_ELEMENTS = 1 << 20
 
 
 class Constant:
@@ -104,6 +105,25 @@ def compact(array: Array) -> Array:
     if 0 not in array.strides:
         return array
     return array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
+def row_blocks(shape: Shape) -> Iterator[slice]:
+    """Parts of the first axis that are small enough for the processor's cache."""
+    count = max(1, _BLOCK_ELEMENTS // max(math.prod(shape[1:]), 1))
+    return (slice(start, start + count) for start in range(0, shape[0], count))
+
+
+def by_rows(compute: Callable[[slice], Array], shape: Shape) -> Array:
+    """An array from its `row_blocks`, so that what `compute` needs on the way stays small."""
+    if math.prod(shape) <= _BLOCK_ELEMENTS:
+        return compute(slice(None))
+    first, *others = row_blocks(shape)
+    block = compute(first)
+    result = np.empty((shape[0], *block.shape[1:]), block.dtype)
+    result[first] = block
+    for rows in others:
+        result[rows] = compute(rows)
+    return result
 
 
 def address(array: Array) -> Hashable:

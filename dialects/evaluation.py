@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fxdsl.dialects.constants import Constant, compact
+from fxdsl.dialects.constants import Constant, by_rows, compact
 from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.ir import OpKind, Value, attrs_key
 from fxdsl.dialects.types import F32, HALVES, Array, Shape, TensorType
@@ -100,7 +100,7 @@ def fold(
     def compute() -> Array:
         arrays = [compact(c.array) if shrinks else c.array for c in constants]
         try:
-            result = evaluate(kind, arrays, operand_types, type_, attrs)
+            result = _folded(kind, arrays, operand_types, type_, attrs)
         except IndexError as error:
             raise CompileError(f"{kind.name} on constants: {error}") from None
         return result if result.shape == type_.shape else np.broadcast_to(result, type_.shape)
@@ -112,6 +112,26 @@ def fold(
     # The lazy constant holds its operands, so the addresses in their keys stay theirs.
     key = (kind, attrs_key(attrs), type_, *operand_types, *constants)
     return Constant.deferred(type_.shape, type_.storage, compute, key, name, pending_ops)
+
+
+def _folded(
+    kind: OpKind,
+    arrays: Sequence[Array],
+    operand_types: Sequence[TensorType],
+    type_: TensorType,
+    attrs: Mapping[str, Any],
+) -> Array:
+    """`evaluate`, a few rows at a time where each element has a result of its own."""
+    has_one_scale = all(t.quant is None or t.quant.per_tensor for t in (*operand_types, type_))
+    is_by_element = kind.elementwise or kind.name == "quant.quantize"
+    if not (is_by_element and has_one_scale and any(a.shape == type_.shape != () for a in arrays)):
+        return evaluate(kind, arrays, operand_types, type_, attrs)
+
+    def compute(rows: slice) -> Array:
+        parts = [a[rows] if a.ndim == type_.rank and len(a) > 1 else a for a in arrays]
+        return evaluate(kind, parts, operand_types, type_, attrs)
+
+    return by_rows(compute, type_.shape)
 
 
 def _is_cheap(kind: OpKind, constant: Constant, shape: Shape) -> bool:

@@ -90,19 +90,39 @@ class Quantization:
                 scale, zero_point = scale.repeat(block, axis), zero_point.repeat(block, axis)
         return scale, zero_point
 
+    def in_blocks(self, shape: Shape) -> tuple[Shape, Array, Array]:
+        """`shape` with an axis for the blocks, and the parameters made to broadcast in it."""
+        if all(self.scale.shape[axis] == shape[axis] for axis in self.axes):
+            return shape, self.scale, self.zero_point
+        counts = self.scale.shape
+        blocked = tuple(n for size, count in zip(shape, counts) for n in (count, size // count))
+        within = tuple(range(1, len(blocked), 2))
+        return blocked, np.expand_dims(self.scale, within), np.expand_dims(self.zero_point, within)
+
     def quantize(self, real: Array) -> Array:
         """The stored integers: rounded to nearest even, then clamped to the limits."""
-        scale, zero_point = self.parameters(real.shape)
+        shape, scale, zero_point = self.in_blocks(real.shape)
         # PyTorch multiplies by the float32 inverse; dividing would round some ties differently.
         with np.errstate(over="ignore"):
-            levels = np.rint(real.astype(F32, copy=False) * (1 / scale).astype(F32))
+            levels = np.rint(real.astype(F32, copy=False).reshape(shape) * (1 / scale).astype(F32))
         levels = levels + zero_point.astype(F64 if self.storage.itemsize > 2 else F32)
-        return np.asarray(np.clip(levels, self.lowest, self.highest)).astype(self.storage)
+        levels = np.asarray(np.clip(levels, self.lowest, self.highest))
+        return levels.astype(self.storage).reshape(real.shape)
 
     def dequantize(self, stored: Array) -> Array:
         """The float32 numbers that stored integers stand for."""
-        scale, zero_point = self.parameters(stored.shape)
-        return np.asarray((stored.astype(F32) - zero_point.astype(F32)) * scale.astype(F32))
+        shape, scale, zero_point = self.in_blocks(stored.shape)
+        real = np.asarray(stored).astype(F32).reshape(shape)
+        if zero_point.any():
+            real -= zero_point.astype(F32)
+        real *= scale.astype(F32)
+        return real.reshape(stored.shape)
+
+    def of_rows(self, rows: slice | Array) -> Self:
+        """The parameters for a part of the first axis, along which there must be no blocks."""
+        if 0 not in self.axes:
+            return self
+        return replace(self, scale=self.scale[rows], zero_point=self.zero_point[rows])
 
     def transposed(self, perm: Shape) -> Self:
         if self.per_tensor:

@@ -20,8 +20,6 @@ from fxdsl.quantization.formats import DEFAULT_GOALS, IntegerFormats, scheme_nam
 from fxdsl.quantization.groups import Plan
 from fxdsl.quantization.inputs import absorb_normalization, find_normalizations
 from fxdsl.quantization.precision import Precision
-from fxdsl.quantization.retyping import Retyper
-from fxdsl.quantization.weights import Weights
 
 
 class QuantizedTarget(Protocol):
@@ -71,10 +69,13 @@ class Quantizer:
         return self.target.integers if self.target else IntegerFormats()
 
     def _dataset(self, module: ModuleOp) -> Dataset:
+        from fxdsl.quantization.spilling import keep_weights
+
         for op in all_ops(module):
             if op.is_quantized:
                 message = "the model is quantized already: compile it without quantize="
                 raise CompileError(message, op.source)
+        keep_weights(module)
         return Dataset.split(module, self.samples)
 
     def split_powers(self, module: ModuleOp) -> None:
@@ -111,7 +112,9 @@ class Quantizer:
         from fxdsl.quantization.effects import NoiseMeter
         from fxdsl.quantization.execution import Executor
         from fxdsl.quantization.observation import choose_ranges, observe_extremes
+        from fxdsl.quantization.retyping import Retyper
         from fxdsl.quantization.simulation import Simulation
+        from fxdsl.quantization.weights import Weights
         from fxdsl.quantization.widening import Widening, default_goal
 
         data, rules = self._dataset(module), self.target.rules if self.target else None

@@ -1,16 +1,19 @@
 """The noise that the rounding of each tensor and weight causes at the outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
 import torch
 from torch import Tensor
 
+from fxdsl.dialects import nn
 from fxdsl.dialects.errors import Location
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8
-from fxdsl.frontend.kernels import fake_quantize
+from fxdsl.frontend.kernels import fake_quantize, run_op
+from fxdsl.frontend.kernels.streaming import StoredWeight, product
+from fxdsl.frontend.tensors import to_torch
 from fxdsl.lowering.search import Choices
 from fxdsl.proof.inputs import Samples
 from fxdsl.quantization.execution import Executor, Probe
@@ -45,6 +48,12 @@ class NoiseMeter:
         """Of the tensors and weights that could have more bits, or else of `everything`."""
         totals, widths = Effects(), Widths(self.plan, choices)
 
+        def add(key: tuple[str, str], errors: Tensor, gradient: Tensor) -> None:
+            # Within a channel, errors often share a sign, so they are summed before squaring.
+            products = torch.atleast_2d(errors.mul_(gradient).nan_to_num_(0, 0, 0))
+            noise = products.flatten(0, -2).sum(0).double().square().sum()
+            totals[key] = totals.get(key, 0.0) + float(noise)
+
         def tap(value: Value, op: TensorOp | None) -> Probe | None:
             find = self._constant_source if value.constant else self._tensor_source
             if (source := find(value, op, widths, everything)) is None:
@@ -54,15 +63,20 @@ class NoiseMeter:
 
             def probe(x: Tensor, gradient: Tensor) -> None:
                 x = x.clamp(-MASKED, MASKED) if is_score else x
-                products = torch.atleast_2d(rounded(x).sub_(x).mul_(gradient).nan_to_num_(0, 0, 0))
-                # Within a channel, errors often share a sign, so they are summed before squaring.
-                is_weight = key[1] == WIDE_WEIGHT
-                sums = products.flatten(1).sum(1) if is_weight else products.flatten(0, -2).sum(0)
-                totals[key] = totals.get(key, 0.0) + float(sums.double().square().sum())
+                add(key, rounded(x).sub_(x), gradient)
 
             return probe
 
-        count = self.floats.backpropagate(self.samples, tap, "ranking the tensors of")
+        def layer_tap(op: TensorOp, operands: Sequence[Tensor]) -> Probe | None:
+            """Probes a weight at its layer's result, since its own gradient is as large as it."""
+            if not (op.kind in WEIGHTED and self.plan.schemes[op] and op.inputs[1].constant):
+                return None
+            if op.inputs[0].constant or not (everything or widths.weight(op) < NARROW):
+                return None
+            key, errors = weight_site(self.plan, op), self._layer_errors(op, operands, widths)
+            return lambda _, gradient: add((key, WIDE_WEIGHT), errors, gradient)
+
+        count = self.floats.backpropagate(self.samples, tap, "ranking the tensors of", layer_tap)
         return {key: total / count for key, total in totals.items()}
 
     def main_cause(self, choices: Choices) -> tuple[str, Location | None]:
@@ -95,15 +109,19 @@ class NoiseMeter:
     def _constant_source(
         self, value: Value, op: TensorOp | None, widths: Widths, everything: bool
     ) -> Source | None:
-        if op is None or not self.plan.schemes[op]:
+        if not (
+            op and self.plan.schemes[op] and widths.narrows_constant(op, op.inputs.index(value))
+        ):
             return None
-        if widths.narrows_constant(op, op.inputs.index(value)):
-            key = self.plan.groups[op.output].name, STORED_WIDE
-            return key, lambda x: fake_quantize(x, covering(I8, float(x.min()), float(x.max())))
-        is_weight = op.kind in WEIGHTED and value is op.inputs[1] and not op.inputs[0].constant
-        if not is_weight or not (everything or widths.weight(op) < NARROW):
-            return None
-        x = self._quantization(self.plan.groups[op.inputs[0]], widths.read(op, 0))
-        stored, scales, _ = self.weights.rounded(op, x, widths.weight(op))
-        key = weight_site(self.plan, op), WIDE_WEIGHT
-        return key, lambda _: torch.from_numpy(scales.dequantize(stored.array))
+        key = self.plan.groups[op.output].name, STORED_WIDE
+        return key, lambda x: fake_quantize(x, covering(I8, float(x.min()), float(x.max())))
+
+    def _layer_errors(self, op: TensorOp, operands: Sequence[Tensor], widths: Widths) -> Tensor:
+        """What rounding its weight adds to a layer's result."""
+        reads = self._quantization(self.plan.groups[op.inputs[0]], widths.read(op, 0))
+        stored, scales, _ = self.weights.rounded(op, reads, widths.weight(op))
+        x, type_ = operands[0].float(), op.inputs[1].type
+        rounded = StoredWeight(to_torch(stored.array), type_.with_quant(scales))
+        if op.kind is nn.linear:
+            return product(x, rounded) - product(x, StoredWeight(operands[1], type_))
+        return run_op(op, [x, rounded.rows(slice(None)) - operands[1]])[0].float()

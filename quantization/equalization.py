@@ -18,14 +18,15 @@ from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
+from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, I8, Array
 from fxdsl.quantization.channels import FIXED, Channels
+from fxdsl.quantization.constants import real_array
 from fxdsl.quantization.datasets import Dataset
 from fxdsl.quantization.execution import Executor, Probe
 from fxdsl.quantization.formats import NARROW, Scheme, covering
 from fxdsl.quantization.roles import NORMS, floats, picks
-from fxdsl.quantization.weights import real_array
 
 _SAMPLES, _ITERATIONS, _WEIGHT_ROWS = 12, 30, 256
 _NORM = 6
@@ -135,8 +136,8 @@ def _weight_term(
 ) -> _Term:
     """The gradient at the layer's input stands in for that at its outputs, times their norms."""
     weight, groups = layer.inputs[1], layer.attrs.get("groups", 1)
-    rows = real_array(weight).reshape(groups, weight.shape[0] // groups, -1, weight.shape[-1])
-    rows = np.abs(rows[:, :: -(-rows.shape[1] // _WEIGHT_ROWS)])
+    rows = weight.array.reshape(groups, weight.shape[0] // groups, -1, weight.shape[-1])
+    rows = np.abs(real_values(rows[:, :: -(-rows.shape[1] // _WEIGHT_ROWS)], weight.type))
     taps, norms = rows.shape[2], np.sqrt(np.square(rows).sum((2, 3)))[..., None] + 1e-30
     squares = np.square(rows.max(2) / norms, dtype=float)
     peaks = (squares * squares * squares).mean(1).ravel() ** (1 / _NORM)

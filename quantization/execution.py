@@ -7,7 +7,6 @@ If `r` is a random vector of signs and `g` the gradient of `r . output` at some 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +30,8 @@ Probe = Callable[[Tensor, Tensor], None]
 """Receives a tensor and the gradient at it."""
 Tap = Callable[[Value, TensorOp | None], Probe | None]
 """Chooses the probe for a value as an op reads it, or (for None) as it leaves the model."""
+ResultTap = Callable[[TensorOp, Sequence[Tensor]], Probe | None]
+"""Chooses the probe for the one result of an op, given its operands."""
 
 _FAINT, _VISIBLE, _FEWEST = 1e-3, 0.05, 4
 """A slice of an output with this share of the power, this peak and this many elements is weighed
@@ -69,22 +70,21 @@ def gives_index(op: TensorOp) -> bool:
 
 
 class Executor(TorchInterpreter):
-    """Runs one module many times. Executors that share `constants` compute each weight once."""
+    """Runs one module many times."""
 
     def __init__(self, module: ModuleOp, constants: KeptTensors | None = None) -> None:
-        super().__init__(module)
-        self.shared = KeptTensors() if constants is None else constants
+        super().__init__(module, constants=constants)
         self.tap: Tap | None = None
-
-    def data(self, op: TensorOp) -> Tensor:
-        if op.attrs["value"].is_small:
-            return super().data(op)
-        return self.shared.computed((op.attrs["value"], op.output.type), partial(super().data, op))
+        self.result_tap: ResultTap | None = None
 
     def compute(self, op: TensorOp, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-        if self.tap is not None:
-            operands = [self._tapped(value, op, x) for value, x in zip(op.inputs, operands)]
-        return super().compute(op, operands)
+        if self.tap is None:
+            return super().compute(op, operands)
+        operands = [self._tapped(value, op, x) for value, x in zip(op.inputs, operands)]
+        results = super().compute(op, operands)
+        if self.result_tap and (probe := self.result_tap(op, [x.detach() for x in operands])):
+            return [_probed(results[0], probe)]
+        return results
 
     def calls(self, samples: Samples, activity: str) -> Iterator[tuple[str, int, Sample]]:
         """Each method, sample number and sample, starting from the initial state."""
@@ -107,7 +107,9 @@ class Executor(TorchInterpreter):
         finally:
             self.hook = None
 
-    def backpropagate(self, samples: Samples, tap: Tap, activity: str) -> int:
+    def backpropagate(
+        self, samples: Samples, tap: Tap, activity: str, result_tap: ResultTap | None = None
+    ) -> int:
         """Calls the probes for each sample, and gives the number of samples.
 
         The gradients are scaled so that the noise estimates are relative to the outputs' power.
@@ -121,7 +123,7 @@ class Executor(TorchInterpreter):
                 if value in wanted:
                     results.append(self._tapped(value, None, x))
 
-            self.tap, count = tap, count + 1
+            self.tap, self.result_tap, count = tap, result_tap, count + 1
             self.forward(method, sample, keep)
             self.tap = None
             if reached := [x for x in results if x.requires_grad]:
@@ -134,17 +136,21 @@ class Executor(TorchInterpreter):
         assert self.tap is not None
         if not (value.is_float and value.size) or (probe := self.tap(value, reader)) is None:
             return x
-        numbers = x.detach()
+        return _probed(x, probe)
 
-        def receive(gradient: Tensor) -> Tensor:
-            if not math.isfinite(gradient.sum()):  # as from the unused side of a select
-                gradient = gradient.nan_to_num(0, 0, 0)
-            probe(numbers.float(), gradient.float())
-            return gradient
 
-        alias = x.view_as(x) if x.requires_grad else x.detach().requires_grad_().view_as(x)
-        alias.register_hook(receive)
-        return alias
+def _probed(x: Tensor, probe: Probe) -> Tensor:
+    numbers = x.detach()
+
+    def receive(gradient: Tensor) -> Tensor:
+        if not math.isfinite(gradient.sum()):  # as from the unused side of a select
+            gradient = gradient.nan_to_num(0, 0, 0)
+        probe(numbers.float(), gradient.float())
+        return gradient
+
+    alias = x.view_as(x) if x.requires_grad else x.detach().requires_grad_().view_as(x)
+    alias.register_hook(receive)
+    return alias
 
 
 def _sinks(function: Function) -> set[Value]:

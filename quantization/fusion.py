@@ -17,10 +17,10 @@ from fxdsl.lowering.decompose.intervals import Interval
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.lowering.simplify.cleanup import CLEANUP
+from fxdsl.quantization.constants import real_array
 from fxdsl.quantization.formats import covering
 from fxdsl.quantization.needs import MASKED
 from fxdsl.quantization.roles import COMPARISONS, PICKING, PRODUCTS, floats
-from fxdsl.quantization.weights import real_array
 
 STORAGE = RuleSet("choose-storage")
 FUSION = RuleSet("fuse-quantization")

@@ -15,6 +15,7 @@ from fxdsl.dialects.constants import LARGE, compact
 from fxdsl.dialects.function import functions
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, Quantization, finite_range
+from fxdsl.quantization import constants
 from fxdsl.quantization.formats import NARROW, WIDE, IntegerFormats, Scheme, covering, dyadic
 from fxdsl.quantization.formulas import is_steep, unrounded_regions
 from fxdsl.quantization.indices import coordinates, whole_numbers
@@ -285,12 +286,12 @@ class Plan:
         return [self.groups[value] for value in values if value in self.groups]
 
     def _cover_constant(self, group: Group, constant: Value, need: Need) -> None:
-        array = compact(constant.array).astype(F32, copy=False)
-        low, high = float(array.min(initial=0)), float(array.max(initial=0))
+        array = compact(constant.array)
+        low, high = constants.extremes(array)
         limit = MASKED if need.is_score else ENDLESS
         if not -limit < low <= high < limit:
-            array = array[np.abs(array) < limit]
-            low, high = float(array.min(initial=0)), float(array.max(initial=0))
+            array = array[np.abs(array.astype(F32)) < limit]
+            low, high = constants.extremes(array)
         group.cover(max(low, need.low), min(high, need.high))
         group.table_size += array.size if array.size >= LARGE else 0
 

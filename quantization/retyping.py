@@ -12,12 +12,13 @@ from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, Quantization
 from fxdsl.lowering.search import Choices
+from fxdsl.quantization.constants import quantize_constant
 from fxdsl.quantization.formats import WIDE, Scheme
 from fxdsl.quantization.fusion import store_state_as
 from fxdsl.quantization.groups import Group, Plan
 from fxdsl.quantization.needs import is_mask_constant, operand_need, soften
 from fxdsl.quantization.roles import COMPARISONS, NORMS, PRODUCTS, WEIGHTED, picks
-from fxdsl.quantization.weights import Weights, quantize_constant
+from fxdsl.quantization.weights import Weights
 from fxdsl.quantization.widths import Widths
 
 

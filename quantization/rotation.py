@@ -9,21 +9,24 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.fft import rfft
 from torch import Tensor
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
-from fxdsl.dialects.constants import Constant
+from fxdsl.dialects.constants import Constant, by_rows
+from fxdsl.dialects.evaluation import real_values
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, Array
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.rules import RuleSet
+from fxdsl.quantization.constants import real_array
 from fxdsl.quantization.datasets import Dataset
 from fxdsl.quantization.execution import Executor
 from fxdsl.quantization.roles import floats
-from fxdsl.quantization.weights import real_array
+from fxdsl.quantization.spilling import kept
 
 _SAMPLES = 2
 _LEAST_CREST = 6.0
@@ -158,21 +161,27 @@ def rotate_residuals(module: ModuleOp, data: Dataset) -> None:
     apply_rules(module, RuleSet("remove-unrotated-weights"), merge=False)
 
 
-def _hartley(size: int) -> Array:
-    """An orthogonal matrix of any size whose entries are all small, as a Hadamard matrix's are."""
-    angles = np.outer(np.arange(size), np.arange(size)) % size * (2 * np.pi / size)
-    signs = np.random.default_rng(0).choice((-1, 1), (size, 1))
-    return (signs * (np.cos(angles) + np.sin(angles)) / np.sqrt(size)).astype(F32)
+def _hartley(x: Array) -> Array:
+    """Rotates a last axis of any size, by a matrix that like Hadamard's has no large entry."""
+    size = x.shape[-1]
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], F32), size)
+    half = np.asarray(rfft(x * signs, norm="ortho", workers=-1))
+    mirrored = half[..., (size - 1) // 2 : 0 : -1]
+    return np.concatenate([half.real - half.imag, mirrored.real + mirrored.imag], -1)
 
 
 class _Rotation:
-    """Makes a stream hold `x @ matrix` in place of `x`."""
+    """Makes a stream hold `_hartley(x)` in place of `x`."""
 
     def __init__(self, stream: _Stream, folded: dict[Hashable, Constant]) -> None:
-        self.stream, self.folded, first = stream, folded, stream.norms[0]
-        self.matrix = _hartley(first.output.shape[-1])
-        self.centers = first.kind is nn.layer_norm
-        self.into = self.matrix - self.matrix.mean(0) if self.centers else self.matrix
+        self.stream, self.folded = stream, folded
+        self.centers = stream.norms[0].kind is nn.layer_norm
+
+    def _into(self, x: Array) -> Array:
+        return _hartley(x - x.mean(-1, keepdims=True) if self.centers else x)
+
+    def _outputs_into(self, weight: Array) -> Array:
+        return np.ascontiguousarray(self._into(weight.T).T)
 
     def apply(self) -> None:
         for op in self.stream.inner:
@@ -184,28 +193,37 @@ class _Rotation:
         for norm in self.stream.norms:
             self._rotate_exit(norm)
 
-    def _fold(self, role: str, sources: list[Value], compute: Callable[..., Array]) -> Value:
+    def _fold(
+        self, role: str, sources: list[Value], compute: Callable[..., Array], rowwise: bool = True
+    ) -> Value:
+        """If `rowwise`, `compute` is given a few rows of the first source at a time."""
         key = role, self.centers, *(value.constant for value in sources)
         if key not in self.folded:
-            array = compute(*map(real_array, sources)).astype(sources[0].dtype, copy=False)
-            self.folded[key] = Constant(array, sources[0].attrs["value"].name)
+            first, others = sources[0], [*map(real_array, sources[1:])]
+            whole = first.array
+
+            def part(rows: slice) -> Array:
+                return compute(real_values(whole[rows], first.type), *others).astype(first.dtype)
+
+            array = by_rows(part, first.shape) if rowwise and first.rank > 1 else part(slice(None))
+            self.folded[key] = Constant(kept(array), first.attrs["value"].name)
         return nn.const(self.folded[key])
 
     def _rows(self, constant: Value) -> Value:
-        return self._fold("rows", [constant], lambda array: array @ self.into)
+        return self._fold("rows", [constant], self._into)
 
     def _rotate_entry(self, value: Value) -> None:
         if value.kind and _is_dense_layer(layer := value.producer):
             x, weight, *bias = layer.inputs
             with Builder(layer):
-                weight = self._fold("writer", [weight], lambda w: np.tensordot(self.into.T, w, 1))
+                weight = self._fold("writer", [weight], self._outputs_into, rowwise=False)
                 layer.operands = [x, weight, *map(self._rows, bias)]
             return
         uses = list(value.uses)
         after = value.producer.next_op if value.kind else value.owner.first_op  # pyright: ignore
         assert after is not None
         with Builder(after):
-            rotated = nn.linear(value, np.ascontiguousarray(self.into.T))
+            rotated = nn.linear(value, self._outputs_into(np.eye(value.shape[-1], dtype=F32)))
         for use in uses:
             use.operation.operands[use.index] = rotated
 
@@ -227,5 +245,6 @@ class _Rotation:
         """A layer's weight and bias, with a norm's parameters and the inverse rotation."""
         scale, shift = parameters[:1], parameters[1:]
         if shift:
-            bias = [self._fold("bias", [weight, *shift, *bias], lambda w, s, b=0: w @ s + b)]
-        return [self._fold("reader", [weight, *scale], lambda w, s=1: (w * s) @ self.matrix), *bias]
+            sources = [weight, *shift, *bias]
+            bias = [self._fold("bias", sources, lambda w, s, b=0: w @ s + b, rowwise=False)]
+        return [self._fold("reader", [weight, *scale], lambda w, s=1: _hartley(w * s)), *bias]

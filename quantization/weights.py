@@ -1,4 +1,4 @@
-"""Quantizing weights and other constants."""
+"""Quantizing the weights of layers."""
 
 import math
 from collections import Counter
@@ -6,32 +6,21 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from fxdsl.dialects import nn, quant
-from fxdsl.dialects.constants import Constant, compact
-from fxdsl.dialects.errors import CompileError
-from fxdsl.dialects.evaluation import real_values
+from fxdsl.dialects import nn
+from fxdsl.dialects.constants import Constant, by_rows
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F32, I8, Array, DType, Quantization
-from fxdsl.quantization.formats import BLOCK_LEVELS, TINY, IntegerFormats, covering
+from fxdsl.dialects.types import F32, I8, Array, Quantization
+from fxdsl.frontend.tensors import to_torch
+from fxdsl.quantization.constants import extremes, real_array, require_finite
+from fxdsl.quantization.formats import BLOCK_LEVELS, TINY, IntegerFormats
 from fxdsl.quantization.rounding import InputMoments, round_with_feedback
+from fxdsl.quantization.spilling import kept
 
 _MAX_BIAS = 1 << 30
 """Half of what a 32-bit accumulator holds; the products get the other half."""
 _OVERSHOOT = 0.4
-
-
-def real_array(constant: Value) -> Array:
-    """The numbers that a constant stands for, whether it is quantized or not."""
-    return real_values(constant.array, constant.type)
-
-
-def quantize_constant(constant: Value, storage: DType, symmetric: bool = False) -> Value:
-    """A float or quantized constant in `storage`, with one scale that covers it."""
-    array = compact(real_array(constant))
-    low, high = float(array.min(initial=0)), float(array.max(initial=0))
-    _require_finite(constant, high - low)
-    return quant.quantize(constant, quant=covering(storage, low, high, symmetric))
 
 
 class Rounded(NamedTuple):
@@ -50,7 +39,8 @@ class Weights:
         self.moments: dict[Constant, InputMoments] = {}
         self.readers: dict[Value, dict[InputMoments, TensorOp]] = {}
         self.lacks_bias: set[Constant] = set()
-        self._peaks: dict[tuple[Constant, int], tuple[Array, Array]] = {}
+        self._peaks: dict[tuple[Constant, int], Array] = {}
+        self._known_scales: dict[Hashable, Quantization] = {}
         self._rounded: dict[tuple[Constant, Quantization], Rounded] = {}
         layers = [op for op in layers if op.kind in (nn.linear, nn.conv) and op.inputs[1].constant]
         uses = Counter(op.inputs[1].constant for op in layers)
@@ -84,24 +74,26 @@ class Weights:
         least = 0.0
         if bias and bias[0].constant:
             least = np.abs(real_array(bias[0]))[:, None] / (x.scale * _MAX_BIAS)
-            _require_finite(bias[0], least)
-        key = weight.attrs["value"], self._scales(weight, bits, least)
+            require_finite(bias[0], least)
+        request = weight.constant, bits, np.asarray(least).tobytes()
+        if request not in self._known_scales:
+            self._known_scales[request] = self._scales(weight, bits, least)
+        key = weight.attrs["value"], self._known_scales[request]
         if key not in self._rounded:
             self._rounded[key] = self._round(*key)
         return self._rounded[key]
 
     def _round(self, source: Constant, scales: Quantization) -> Rounded:
-        real, moments = source.array.astype(F32, copy=False), self.moments.get(source)
+        real, moments = source.array, self.moments.get(source)
         # A filter bank or a pooling matrix must stay non-negative, and keep its zeros.
-        if moments is None or not moments.count or real.min(initial=0) >= 0:
-            return Rounded(Constant(scales.quantize(real), source.name), scales, None)
-        mean = None if source in self.lacks_bias else moments.mean()
-        stored, offset = round_with_feedback(real, scales, moments, mean is not None), None
-        if mean is not None:  # bias correction (Nagel et al., 2019, section 4.2)
-            error = scales.dequantize(stored)
-            error = np.subtract(error, real, out=error).reshape(len(mean), -1, mean.shape[1])
-            offset = (error @ mean[:, :, None].astype(F32)).ravel()
-        return Rounded(Constant(stored, source.name), scales, offset)
+        if moments is None or not moments.count or extremes(real[:1])[0] == 0 == extremes(real)[0]:
+            stored = by_rows(lambda rows: scales.of_rows(rows).quantize(real[rows]), real.shape)
+            offset = None
+        else:
+            stored, offset = round_with_feedback(
+                real, scales, moments, source not in self.lacks_bias
+            )
+        return Rounded(Constant(kept(stored), source.name), scales, offset)
 
     def _scales(self, weight: Value, bits: int, least: Array | float) -> Quantization:
         """Symmetric, per output channel or, for 4 bits, per block of inputs."""
@@ -109,13 +101,12 @@ class Weights:
         block = self.formats.block_size if bits == 4 and weight.rank == 2 else 0
         blocks = inputs // block if block and inputs % block == 0 else 1
         if (peaks := self._peaks.get(key := (weight.attrs["value"], blocks))) is None:
-            array = real_array(weight).reshape(channels, blocks, -1)
-            peaks = self._peaks[key] = array.max(-1, initial=0), -array.min(-1, initial=0)
-            _require_finite(weight, sum(peaks))
+            peaks = self._peaks[key] = kept(_peaks(weight.array, blocks))
+            require_finite(weight, peaks)
         lowest, up, down = -highest, highest, highest
         if bits == 4:  # every level counts, and the largest weights may as well saturate a little
             lowest, up, down = -highest - 1, highest + _OVERSHOOT, highest + 1 + _OVERSHOOT
-        wanted = np.maximum(peaks[0] / up, peaks[1] / down)
+        wanted = np.maximum(peaks[..., 0] / up, peaks[..., 1] / down)
         levels = BLOCK_LEVELS if blocks > 1 else 1
         unit = wanted.max(-1, keepdims=True) / levels
         # Zeros are exact at any scale, and a usual one keeps the target's multipliers in range.
@@ -124,11 +115,16 @@ class Weights:
         multiples = np.clip(np.ceil(wanted / unit - 0.25), 1, levels).astype(float)
         multiples[np.arange(channels), wanted.argmax(-1)] = levels  # even if the bias set the unit
         scale = (unit * multiples).reshape(channels, *[1] * (weight.rank - 2), blocks)
-        return Quantization.of(I8, scale, 0, (lowest, highest))
+        return Quantization.of(I8, kept(scale), 0, (lowest, highest))
 
 
-def _require_finite(constant: Value, figures: Array | float) -> None:
-    if not np.isfinite(figures).all():
-        name = constant.attrs["value"].name or constant.type
-        message = f"the constant {name} holds NaN or infinity, which integers cannot hold"
-        raise CompileError(message, constant.producer.source)
+def _peaks(weight: Array, blocks: int) -> Array:
+    """How far each block of each channel reaches above and below zero, as [channels, blocks, 2]."""
+
+    def compute(rows: slice) -> Array:
+        part = to_torch(weight[rows]).float().flatten(1).unflatten(1, (blocks, -1))
+        return torch.stack([part.amax(-1), -part.amin(-1)], -1).clamp_(min=0).numpy()
+
+    return (
+        by_rows(compute, weight.shape) if weight.size else np.zeros((len(weight), blocks, 2), F32)
+    )

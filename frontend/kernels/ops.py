@@ -44,7 +44,7 @@ def run_op(
     if kind is quant.storage_cast:
         return [dequantize(quantize(tensors[0], given[0]), types[0])]
     exact = len(types) == 1 and keeps_stored_values(kind, given, types[0])
-    if not (exact and kind.is_view):
+    if not (exact and (kind.is_view or (kind is nn.gather and tensors[0].is_floating_point()))):
         tensors = [_converted(x, _COMPUTES_IN.get(x.dtype, x.dtype)) for x in tensors]
     results = KERNELS[kind](*tensors, **attrs) if kind in KERNELS else NotImplemented
     if results is NotImplemented:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fxdsl.dialects.constants import compact
 from fxdsl.dialects.types import F32, Array, Quantization, TensorType
 from fxdsl.frontend.tensors import TORCH_DTYPES
 
@@ -39,6 +40,14 @@ def dequantize(stored: Tensor, type_: TensorType) -> Tensor:
     """The float32 numbers that stored integers stand for. Any other type is left as it is."""
     if (quant := type_.quant) is None:
         return stored
-    scale, zero_point = quant.parameters(tuple(stored.shape))
-    levels = stored.float() - _operand(zero_point) if zero_point.any() else stored.float()
-    return levels * _operand(scale)
+    return dequantize_in_place(stored.to(torch.float32, copy=True), quant)
+
+
+def dequantize_in_place(levels: Tensor, quant: Quantization) -> Tensor:
+    """`levels` holds stored integers as float32, and then the numbers that they stand for."""
+    shape, scale, zero_point = quant.in_blocks(tuple(levels.shape))
+    blocks = levels.view(shape) if len(shape) > levels.ndim else levels
+    (blocks.sub_(_operand(zero_point)) if compact(zero_point).any() else blocks).mul_(
+        _operand(scale)
+    )
+    return levels

@@ -12,9 +12,9 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, I16, I32, U8, U16, DType, Quantization, finite_range
 from fxdsl.lowering.decompose.widening import compute_in_floats
 from fxdsl.lowering.rules import Replacement, RuleSet, captures, named, shared
+from fxdsl.quantization.constants import quantize_constant, real_array
 from fxdsl.quantization.formats import covering
 from fxdsl.quantization.roles import COMPARISONS, NORMS, PICKING, WEIGHTED, floats
-from fxdsl.quantization.weights import quantize_constant, real_array
 from fxdsl.targets.qnn.float16 import is_huge
 from fxdsl.targets.qnn.tensors import block_multiples, has_blocks, is_four_bit
 

@@ -12,8 +12,8 @@ from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F64, FLOATS, I32, INTEGERS, U8, U16, Quantization
 from fxdsl.lowering.rules import RuleSet, require
+from fxdsl.quantization.constants import real_array
 from fxdsl.quantization.formats import covering
-from fxdsl.quantization.weights import real_array
 from fxdsl.targets.qnn import dialect as qnn
 from fxdsl.targets.qnn.encodings import is_wide, real_range
 

@@ -13,6 +13,7 @@ from fxdsl.dialects.errors import CompileError
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.frontend.kernels import TorchInterpreter, dequantize
+from fxdsl.frontend.kernels.interpreter import KeptTensors
 from fxdsl.frontend.tensors import to_torch
 from fxdsl.proof.inputs import Sample
 from fxdsl.targets.qnn.float16.homogeneity import has_pole_at_zero
@@ -46,7 +47,7 @@ def _is_typical(sample: Sample) -> bool:
 
 class _Recorder(TorchInterpreter):
     def __init__(self, module: ModuleOp) -> None:
-        super().__init__(module)
+        super().__init__(module, constants=KeptTensors(room=0))  # no second copy of the model
         self.found = Observations({}, {}, {})
         self.probes: dict[TensorOp, Tensor] = {}
         """For each fused activation, zeros that scale its table's error in each channel."""
@@ -58,10 +59,6 @@ class _Recorder(TorchInterpreter):
             outputs = self.call(function, inputs)
             if self.probes:
                 self.found.table_noise.update(_noise_by_probe(outputs, self.probes))
-
-    def data(self, op: TensorOp) -> Tensor:
-        """Holds no constant beyond its use, so that there is no second copy of the model."""
-        return dequantize(to_torch(op.attrs["value"].array), op.output.type)
 
     def compute(self, op: TensorOp, operands: Sequence[Tensor]) -> Sequence[Tensor]:
         results = super().compute(op, operands)

@@ -7,7 +7,7 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import Quantization
 from fxdsl.lowering.rules import require, rule
-from fxdsl.quantization.weights import real_array
+from fxdsl.quantization.constants import real_array
 
 _SMALLEST_FACTOR = 2.0**-6  # with a smaller one, float16 weights could underflow
 

@@ -11,7 +11,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I32, Array, Quantization, tensor
 from fxdsl.lowering.decompose.pieces import like, part, reshaped
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.quantization.weights import real_array
+from fxdsl.quantization.constants import real_array
 from fxdsl.targets.qnn.tuning.tiles import CHANNELS, ROWS
 
 PLAIN, ALTERNATIVES = RuleSet("reshape-windows-for-htp"), RuleSet("window-alternatives")

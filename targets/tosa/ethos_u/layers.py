@@ -9,7 +9,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, Array, Quantization, tensor
 from fxdsl.lowering.decompose.pieces import like
 from fxdsl.lowering.rules import require
-from fxdsl.quantization.weights import real_array
+from fxdsl.quantization.constants import real_array
 from fxdsl.targets.tosa.integer.values import scale_of
 
 

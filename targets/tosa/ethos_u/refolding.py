@@ -15,7 +15,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import I8, Array
 from fxdsl.lowering.decompose.pieces import like, reshaped
 from fxdsl.lowering.decompose.windows import COMMON_STRIDE
-from fxdsl.quantization.weights import real_array
+from fxdsl.quantization.constants import real_array
 from fxdsl.targets.tosa.ethos_u.layers import weight_like
 from fxdsl.targets.tosa.ethos_u.npus import BRICK
 

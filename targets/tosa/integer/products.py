@@ -7,7 +7,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.kinds import OpKind
 from fxdsl.dialects.types import I8, I16, I32, I64, Array, Quantization, Shape, tensor
 from fxdsl.lowering.rules import RuleSet, require
-from fxdsl.quantization.weights import quantize_constant, real_array
+from fxdsl.quantization.constants import quantize_constant, real_array
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.integer import fixed
 from fxdsl.targets.tosa.integer.fixed import Fixed
