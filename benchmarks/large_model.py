@@ -1,6 +1,6 @@
 """Time, memory and accuracy of a language model of 3B parameters on QNN. It prints one JSON line.
 
-python -m benchmarks.large_model [--model NAME | --random-llama] [--tokens 32] [--context-mb N]
+python -m benchmarks.large_model [--model NAME | --random-llama] [--context-mb N]
 
 It compiles the decode step in a16w4 with default settings, so with the precision search and the
 proof. --random-llama has the sizes of Llama 3.2 3B, whose weights need a licence, and no search.
@@ -19,12 +19,15 @@ from pathlib import Path
 
 import torch
 import transformers as hf
+from torch.nn.functional import cross_entropy
 from xdsl.dialects.builtin import ModuleOp
 
 import fxdsl
 from examples.generate import CACHE_LENGTH, CALIBRATION, step
+from fxdsl.frontend.kernels import TorchInterpreter
 from fxdsl.lowering.observers import Observer, observing
 
+EMULATED_TOKENS = 8
 UNSEEN = (
     "The harbour was quiet when the first ferry arrived. A few gulls circled above the fish "
     "market, where the owner was already stacking crates of ice. By eight o'clock the square had "
@@ -81,21 +84,31 @@ def decode_step(model: hf.PreTrainedModel) -> torch.export.ExportedProgram:
         return torch.export.export(cached, (), step([0], 0))
 
 
+class QuantizedModule(Observer):
+    def after_pass(self, name: str, module: ModuleOp) -> None:
+        if name == "quantize":
+            self.module = module.clone()
+
+
 def accuracy(
-    artifact: fxdsl.Artifact, model: hf.PreTrainedModel, tokens: list[int]
+    artifact: fxdsl.Artifact, quantized: ModuleOp, model: hf.PreTrainedModel, tokens: list[int]
 ) -> dict[str, float]:
-    """On the emulator, which is given each true token in turn."""
+    """Each step is given the true token. The emulator is slow, so it gets only the first few."""
+    steps = [step([token], at) for at, token in enumerate(tokens[:-1])]
+    interpreter, following = TorchInterpreter(quantized), torch.tensor(tokens[1:])
     with torch.no_grad():
         expected = model(torch.tensor([tokens[:-1]]), use_cache=False).logits[0].float()
-    steps = [step([token], at) for at, token in enumerate(tokens[:-1])]
-    actual = torch.cat([artifact.run(**arguments)[0] for arguments in steps]).float()
-    losses = (
-        torch.nn.functional.cross_entropy(x, torch.tensor(tokens[1:])) for x in (expected, actual)
-    )
+        simulated = torch.cat([interpreter.run([*s.values()])[0][0] for s in steps]).float()
+    emulated = torch.cat([artifact.run(**s)[0] for s in steps[:EMULATED_TOKENS]])
+
+    def same_top_tokens(logits: torch.Tensor) -> int:
+        return int((logits.argmax(-1) == expected[: len(logits)].argmax(-1)).sum())
+
     return {
-        "unseen_tokens": len(steps),
-        "same_top_token": int((expected.argmax(-1) == actual.argmax(-1)).sum()),
-        **dict(zip(("float_perplexity", "perplexity"), (float(loss.exp()) for loss in losses))),
+        "float_perplexity": float(cross_entropy(expected, following).exp()),
+        "simulated_perplexity": float(cross_entropy(simulated, following).exp()),
+        f"simulated_top_tokens_of_{len(simulated)}": same_top_tokens(simulated),
+        f"emulated_top_tokens_of_{len(emulated)}": same_top_tokens(emulated),
     }
 
 
@@ -103,7 +116,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--random-llama", action="store_true")
-    parser.add_argument("--tokens", type=int, default=32, help="how many to calibrate on")
     parser.add_argument("--context-mb", type=int, default=512)
     return parser
 
@@ -111,19 +123,19 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     arguments = _parser().parse_args()
     if arguments.random_llama:
-        model, tokens, unseen = random_llama(), list(range(CACHE_LENGTH)), []
+        model, tokens, unseen = random_llama(), [1, 2, 3, 4], []
     else:
         model = hf.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.bfloat16)
         tokenizer = hf.AutoTokenizer.from_pretrained(arguments.model)
         tokens, unseen = map(tokenizer.encode, (" ".join(CALIBRATION), UNSEEN))
-    program, memory = decode_step(model), PeakMemory()
+    program, memory, quantized = decode_step(model), PeakMemory(), QuantizedModule()
     before = gigabytes("self")
-    with observing(memory), tempfile.TemporaryDirectory() as folder:
+    with observing(memory, quantized), tempfile.TemporaryDirectory() as folder:
         artifact = fxdsl.compile(
             program,
             target="qnn",
             quantize="a16w4",
-            calibration=[step([token], at) for at, token in enumerate(tokens[: arguments.tokens])],
+            calibration=[step([token], at) for at, token in enumerate(tokens)],
             choices={"precision": {}} if arguments.random_llama else None,
             options={"context_mb": arguments.context_mb},
         )
@@ -140,8 +152,8 @@ def main() -> None:
         "vendor_peak_gb": memory.largest_child,
         "simulated_sqnr": report["quantization"]["sqnr"],
     }
-    print(f"{figures}\n{report['proof']}"[:2000], file=sys.stderr)
-    figures |= accuracy(artifact, model, unseen) if unseen else {}
+    print(figures, file=sys.stderr)
+    figures |= accuracy(artifact, quantized.module, model, unseen) if unseen else {}
     print(json.dumps({name: round(figure, 2) for name, figure in figures.items()}))
 
 

@@ -1,6 +1,7 @@
 """Changing the types that a function takes and gives."""
 
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -9,7 +10,7 @@ from fxdsl.dialects.builder import Builder, rebuild
 from fxdsl.dialects.function import Function, methods
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.kinds import OpKind
-from fxdsl.dialects.types import TensorType
+from fxdsl.dialects.types import DType, TensorType, tensor
 from fxdsl.lowering.engine import erase_dead
 from fxdsl.lowering.passes import define_pass
 
@@ -25,6 +26,15 @@ def retype_input(
     for use in uses:
         use.operation.operands[use.index] = restored
     function.op.update_function_type()
+
+
+def carry_inputs(function: Function, dtype: DType, carrier: DType) -> None:
+    """Gives the inputs of a type that the runtime lacks one that holds the same numbers."""
+    for value in (value for value in function.inputs if value.dtype == dtype):
+        casts = [user for user in value.users if isinstance(user, nn.cast.op_class)]
+        retype_input(function, value, tensor(value.shape, carrier), partial(nn.cast, dtype=dtype))
+        for cast in casts:
+            cast.operands = [value]
 
 
 def absorb_conversions(function: Function, conversion: OpKind) -> None:

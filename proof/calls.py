@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fxdsl.dialects import nn, quant
 from fxdsl.dialects.function import Function
+from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import F32, FLOATS, Array
 from fxdsl.proof.decisions import is_mask
 from fxdsl.proof.inputs import Sample, seeded_array
@@ -13,6 +15,8 @@ from fxdsl.proof.rounding import numbers
 
 Results = dict[str, Array]
 """The numbers in each output of one call, and after the last call in each buffer, by name."""
+
+_CONVERSIONS = (nn.identity, nn.cast, nn.reshape, nn.transpose, quant.quantize, quant.dequantize)
 
 
 class Call(NamedTuple):
@@ -28,7 +32,28 @@ def named_results(
     """`outputs` hold stored values, or numbers already."""
     pairs = enumerate(zip(outputs, function.outputs, strict=True))
     results = {f"output {index}": numbers(array, value.type) for index, (array, value) in pairs}
-    return results | {f"buffer '{name}'": array for name, array in (state or {}).items()}
+    return results | {buffer_result(name): array for name, array in (state or {}).items()}
+
+
+def buffer_result(name: str) -> str:
+    return f"buffer '{name}'"
+
+
+def hidden_state(function: Function) -> set[str]:
+    """The buffers from whose new value the same call computes an output, as from a KV cache.
+
+    Like any inner tensor, such a buffer need be only as precise as that output asks.
+    """
+    needed = set(function.outputs)
+    for op in reversed(function.ops):
+        if not needed.isdisjoint(op.outputs):
+            needed.update(op.inputs)
+
+    def is_needed(value: Value) -> bool:
+        return value in needed or (value.kind in _CONVERSIONS and is_needed(value.inputs[0]))
+
+    writes = (op for op in function.ops if op.kind is nn.write_state)
+    return {op.attrs["name"] for op in writes if is_needed(op.inputs[0])}
 
 
 def is_varied(inputs: Sample) -> bool:

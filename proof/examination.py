@@ -13,7 +13,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F64, FLOATS, Array
 from fxdsl.lowering.extraction import count_ops
 from fxdsl.proof import decisions
-from fxdsl.proof.calls import Call, Results
+from fxdsl.proof.calls import Call, Results, buffer_result, hidden_state
 from fxdsl.proof.errors import Imprecise, WrongNumbers
 from fxdsl.proof.judge import Figures, error_power, judge
 from fxdsl.proof.simulation import Simulation
@@ -56,8 +56,10 @@ class Examination:
                 if fault and not each.passes:
                     raise fault
                 self.suspicion = self.suspicion or fault
+        hidden = hidden_state(self.function) if self.standard.is_calibrated else ()
+        has_no_goal = {buffer_result(name) for name in hidden}
         for index, figures in enumerate(found):
-            for each in (f for f in figures if not f.passes):
+            for each in (f for f in figures if not f.passes and f.name not in has_no_goal):
                 self._check_rounding(index, each, actual[index][each.name])
         return found
 

@@ -14,8 +14,14 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import inverse, padded_to, resized
 from fxdsl.dialects.types import F32, I32, Shape
 from fxdsl.lowering.decompose import DECOMPOSITIONS
-from fxdsl.lowering.decompose.composites import swap_last_axes
-from fxdsl.lowering.decompose.pieces import like, padded, part, require_one_scale, reshaped
+from fxdsl.lowering.decompose.pieces import (
+    like,
+    padded,
+    part,
+    require_one_scale,
+    reshaped,
+    swap_last_axes,
+)
 from fxdsl.lowering.rules import RuleSet, any_op, require
 
 RESHAPING = RuleSet("reshape-for-repair")

@@ -19,6 +19,7 @@ from fxdsl.quantization.datasets import Dataset, check_coverage
 from fxdsl.quantization.formats import DEFAULT_GOALS, IntegerFormats, scheme_named
 from fxdsl.quantization.groups import Plan
 from fxdsl.quantization.inputs import absorb_normalization, find_normalizations
+from fxdsl.quantization.positions import tabulate_positions
 from fxdsl.quantization.precision import Precision
 
 
@@ -77,6 +78,14 @@ class Quantizer:
                 raise CompileError(message, op.source)
         keep_weights(module)
         return Dataset.split(module, self.samples)
+
+    def tabulate_positions(self, module: ModuleOp) -> None:
+        """Looks up what is computed from a position, so that it is right beyond the calibration.
+
+        A position at which a cache is written gets a table with a row for each. Any other has its
+        sines and cosines looked up by the angle modulo a turn.
+        """
+        tabulate_positions(module, self._formats.has_wide_lookups)
 
     def split_powers(self, module: ModuleOp) -> None:
         """Splits a sum of squares before a logarithm into bands, each with a scale of its own.
@@ -146,6 +155,7 @@ class Quantizer:
 
 
 STEPS: dict[str, Callable[[Quantizer, ModuleOp], None]] = {
+    "tabulate-positions": Quantizer.tabulate_positions,
     "split-powers": Quantizer.split_powers,
     "rotate-residuals": Quantizer.rotate_residuals,
     "equalize-channels": Quantizer.equalize_channels,

@@ -20,6 +20,7 @@ from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.frontend.kernels import TorchInterpreter
 from fxdsl.frontend.kernels.interpreter import KeptTensors
 from fxdsl.frontend.tensors import to_torch
+from fxdsl.proof.calls import hidden_state
 from fxdsl.proof.decisions import continuous_outputs, is_decision
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.quantization.needs import MASKED
@@ -41,11 +42,14 @@ _LONG_ROW = 100
 
 
 def judged_values(function: Function) -> list[Value]:
-    """The floats whose error counts: outputs, new state, and what indices are computed from."""
+    """The floats whose error counts: outputs, state that none shows, and what gives indices."""
     found = [*function.outputs, *filter(None, map(logits_behind, function.outputs))]
     if not all(value.is_float for value in found):
         found += continuous_outputs(function)
-    found += [op.inputs[0] for op in function.ops if op.kind is nn.write_state or gives_index(op)]
+    hidden = hidden_state(function)
+    for op in function.ops:
+        if gives_index(op) or (op.kind is nn.write_state and op.attrs["name"] not in hidden):
+            found.append(op.inputs[0])
     return [v for v in dict.fromkeys(found) if v.is_float and v.size and not v.constant]
 
 

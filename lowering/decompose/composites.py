@@ -9,6 +9,7 @@ import numpy as np
 from fxdsl.dialects import nn
 from fxdsl.dialects.ir import Value
 from fxdsl.dialects.types import BF16, F32, HALVES, Shape, finite_range
+from fxdsl.lowering.decompose.pieces import swap_last_axes
 from fxdsl.lowering.rules import RuleSet, require
 
 COMPOSITES = RuleSet("decompose-composites")
@@ -105,10 +106,6 @@ def decompose_linear(x: Value, weight: Value, bias: Value | None) -> Value:
     product = rows @ nn.transpose(weight, perm=(1, 0))
     product = nn.reshape(product, shape=(*x.shape[:-1], weight.shape[0]))
     return product if bias is None else product + bias
-
-
-def swap_last_axes(x: Value) -> Value:
-    return nn.transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
 
 @COMPOSITES.rule(nn.attention)

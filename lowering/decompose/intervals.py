@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -38,12 +38,15 @@ MODEST = Interval(-(1 << 15), 1 << 15, proven=False)
 _LONGEST_POWER = 64  # past this exponent, any base that grows at all has left int64
 
 
-def intervals(function: Function) -> dict[Value, Interval]:
-    """The interval of every integer and bool value."""
+def intervals(
+    function: Function, given: Mapping[Value, Interval] | None = None
+) -> dict[Value, Interval]:
+    """The interval of every integer and bool value. Those that are `given` hold as they are."""
     found = {value: _unknown(value) for value in function.inputs if not value.is_float}
+    found |= given or {}
     for op in function.ops:
         for value in op.outputs:
-            if not value.is_float:
+            if not value.is_float and value not in found:
                 operands = [found.get(operand, MODEST) for operand in op.inputs]
                 interval = _result(op, operands) if value.dtype in INTEGERS else None
                 found[value] = _wrapped(interval, value) if interval else _unknown(value)

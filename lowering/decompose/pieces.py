@@ -66,6 +66,10 @@ def on_last_axes(x: Value, axes: Sequence[int], compute: Callable[[Value], Value
     return nn.transpose(compute(nn.transpose(x, perm=perm)), perm=inverse(perm))
 
 
+def swap_last_axes(x: Value) -> Value:
+    return nn.transpose(x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
 def part(x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
     return nn.slice(x, axis=axis, start=start, stop=start + (count - 1) * step + 1, step=step)
 

@@ -9,7 +9,7 @@ from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import broadcasts_to, padded_to
 from fxdsl.dialects.types import F32
-from fxdsl.lowering.decompose.composites import swap_last_axes
+from fxdsl.lowering.decompose.pieces import swap_last_axes
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 
 ATTENTION = RuleSet(

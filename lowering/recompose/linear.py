@@ -6,7 +6,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.constants import compact
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.lowering.decompose.composites import swap_last_axes
+from fxdsl.lowering.decompose.pieces import swap_last_axes
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 from fxdsl.lowering.simplify.fusion import fold_shift, is_fixed
 

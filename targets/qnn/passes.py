@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects.function import methods
+from fxdsl.dialects.types import I32, U16
 from fxdsl.lowering.conversion import lower
 from fxdsl.lowering.decompose.narrowing import NARROW_INTEGERS
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import RuleSet
-from fxdsl.lowering.signatures import QUANTIZE_SIGNATURES
+from fxdsl.lowering.signatures import QUANTIZE_SIGNATURES, carry_inputs
 from fxdsl.targets.dim_orders import APPLY_DIM_ORDERS
 from fxdsl.targets.qnn.caches import WRITE_CACHES_BY_ROWS
 from fxdsl.targets.qnn.float16 import widen_bfloat16
@@ -31,6 +32,13 @@ def ABSORB_STORAGE_CASTS(module: ModuleOp) -> None:
     """Gives a quantized type to each integer input or output that is only read or made as one."""
     for function in methods(module):
         quantize_ports(function)
+
+
+@define_pass("widen-uint16-inputs")
+def WIDEN_UINT16_INPUTS(module: ModuleOp) -> None:
+    """Makes int32 of a uint16 input that is not quantized, since no op of HTP reads one."""
+    for function in methods(module):
+        carry_inputs(function, U16, I32)
 
 
 @define_pass("float16-signatures")
@@ -67,6 +75,7 @@ def lowering_steps(
         NARROW_INTEGERS,
         WIDEN_BFLOAT16,
         ABSORB_STORAGE_CASTS,
+        WIDEN_UINT16_INPUTS,
         *([FLOAT16_SIGNATURES] if io == "float16" else []),
         WRITE_CACHES_BY_ROWS,
         prepare,

@@ -7,10 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.builder import rebuild
+from fxdsl.dialects.constants import Constant
 from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F64, FLOATS, I32, INTEGERS, U8, U16, Quantization
+from fxdsl.dialects.types import FLOATS, I32, INTEGERS, U8, U16, Array, Quantization
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.quantization.constants import real_array
 from fxdsl.quantization.formats import covering
@@ -100,21 +101,36 @@ def move_after_quantize(x: Value, op: TensorOp) -> Value | None:
     return rebuild(x.producer, quant.quantize(x.inputs[0], quant=grid), quant=grid)
 
 
-@INTEGERS_ONLY.rule(nn.greater, nn.greater_equal, quantized=True)
+@INTEGERS_ONLY.rule(nn.greater, nn.greater_equal, nn.equal, quantized=True)
 def round_bound(a: Value, b: Value, op: TensorOp) -> Value | None:
     """`x > c` becomes `x > d`, where d is the number next below c that x can have.
 
-    So it compares integers, with the same result. Other comparisons round the other way.
+    So it compares integers, with the same result. Other comparisons round their own way, and the
+    result is a constant where all numbers that x can have give the same.
     """
     x, bound = (b, a) if a.constant else (a, b)
     if not (grid := x.quant) or not grid.per_tensor or bound.quant or not bound.constant:
         return None
-    rounding = np.floor if (op.kind is nn.greater) == (x is a) else np.ceil
-    rounded = rounding(bound.array.astype(F64) / grid.scale) * grid.scale
-    low, high = real_range(grid)
-    require(low <= rounded.min() <= rounded.max() <= high, "the bound is outside the range of x")
-    fitted = quant.quantize(nn.const(rounded.astype(x.dtype)), quant=grid)
-    return op.kind(x, fitted) if x is a else op.kind(fitted, x)
+
+    def holds(levels: Array) -> Array:
+        pair = grid.dequantize(levels), real_array(bound)
+        return np.asarray(op.kind.reference(*(pair if x is a else pair[::-1])))  # pyright: ignore
+
+    nearest = grid.quantize(np.nan_to_num(real_array(bound))).astype(I32)
+    if op.kind is nn.equal:
+        varies, always = holds(nearest), np.False_
+    else:
+        ends = [holds(np.array(end)) for end in (grid.lowest, grid.highest)]
+        varies, always = ends[0] != ends[1], ends[0] & ends[1]
+        is_off = holds(nearest) != (op.kind is nn.greater_equal)  # as x compares with itself
+        away = np.sign(real_array(bound) - grid.dequantize(nearest)).astype(I32)
+        nearest = np.where(is_off & varies, nearest + away, nearest)
+    if not varies.any():
+        return nn.broadcast(nn.const(always), shape=op.output.shape)
+    stored = Constant(np.asarray(nearest, grid.storage))
+    fitted = nn.constant(value=stored, out=bound.type.with_quant(grid))
+    result = op.kind(x, fitted) if x is a else op.kind(fitted, x)
+    return result if varies.all() else (result & nn.const(varies)) | nn.const(always)
 
 
 @INTEGERS_ONLY.rule(nn.cast, quant.quantize, quantized=True)

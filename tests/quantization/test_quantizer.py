@@ -197,6 +197,16 @@ def test_state_is_calibrated_over_the_steps_in_order(target):
     assert ops(module, "nn.read_state")[0].output.quant is not None
 
 
+def test_a_cache_need_be_only_as_precise_as_the_outputs():
+    def model(x, cache):
+        cache.copy_(x * torch.tensor([1e-4, 1.0]).repeat(4))
+        return cache + x
+
+    steps = random_samples(16, 8)
+    artifact = compiled(Call(model, cache=torch.zeros(16, 8)), steps, "qnn", check=True)
+    assert artifact.report()["quantization"]["widened"] == []
+
+
 def branching(x):
     return torch.cond(x.sum() > 0, lambda x: x.tanh(), lambda x: x * 5, (x * 2,))
 

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from itertools import permutations
 
-import numpy as np
-
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import F64, I32
+from fxdsl.dialects.types import I32
+from fxdsl.lowering.decompose.angles import angle_levels
 from fxdsl.lowering.rules import RuleSet, captures, either, named, require, shared
 from fxdsl.targets.qnn.float16.constants import (
     ends_in,
@@ -20,8 +19,7 @@ from fxdsl.targets.qnn.float16.constants import (
 )
 from fxdsl.targets.qnn.float16.format import SMALLEST, SMALLEST_NORMAL
 
-# Angles in fixed point: two digits of a position times half a turn stay within int32.
-_DIGIT, _TURN, _LEVELS = 1 << 9, 1 << 21, 1 << 15
+_LEVELS = 1 << 15
 
 FLOAT16 = RuleSet("fit-float16")
 x, rates, factor = captures("x rates factor")
@@ -84,13 +82,7 @@ def reduce_angle(x: Value, rates: Value, op: TensorOp) -> Value | None:
         return None
     if largest(rates) < 2 * math.tau / _LEVELS or not ends_in(op, {nn.sin, nn.cos}, set()):
         return None
-    turns, high = rates.array.astype(F64) / math.tau, x / _DIGIT
-
-    def part(digit: Value, weight: int) -> Value:
-        return digit * np.rint((turns * weight - np.rint(turns * weight)) * _TURN)
-
-    angle = part(x - high * _DIGIT, 1) + part(high, _DIGIT)
-    level = (angle - angle / _TURN * _TURN) / (_TURN // _LEVELS)
+    level = angle_levels(x, rates.array, _LEVELS)
     return nn.cast(level, dtype=op.output.dtype) * (math.tau / _LEVELS)
 
 

@@ -6,8 +6,7 @@ from functools import cache
 from fxdsl.dialects import nn, quant
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
-from fxdsl.lowering.decompose.composites import swap_last_axes
-from fxdsl.lowering.decompose.pieces import like, part, reshaped
+from fxdsl.lowering.decompose.pieces import like, part, reshaped, swap_last_axes
 from fxdsl.lowering.rules import RuleSet, captures, require
 from fxdsl.targets.qnn.tuning.tiles import CHANNELS
 

@@ -5,8 +5,7 @@ import math
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.lowering.decompose.composites import swap_last_axes
-from fxdsl.lowering.decompose.pieces import like, part, reshaped
+from fxdsl.lowering.decompose.pieces import like, part, reshaped, swap_last_axes
 from fxdsl.lowering.decompose.windows import POINTWISE
 from fxdsl.lowering.rules import RuleSet, captures, named, require, shared
 from fxdsl.targets.tosa.ethos_u.layers import (

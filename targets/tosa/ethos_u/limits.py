@@ -6,14 +6,15 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 
 from fxdsl.dialects import nn, quant
+from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.errors import Location, Refusal, Unsupported
 from fxdsl.dialects.function import Function, all_ops, methods
 from fxdsl.dialects.ir import TensorOp
-from fxdsl.dialects.types import FLOATS, I8, I32, U16, Quantization, tensor
+from fxdsl.dialects.types import BOOL, FLOATS, I8, I32, U16, Quantization
 from fxdsl.lowering.disabling import disabled_names
 from fxdsl.lowering.passes import Pass, define_pass
 from fxdsl.lowering.rules import require
-from fxdsl.lowering.signatures import retype_input
+from fxdsl.lowering.signatures import carry_inputs, retype_input
 from fxdsl.lowering.simplify.fusion import is_fixed
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.npus import Npu
@@ -114,9 +115,18 @@ def QUANTIZE_UNUSED_INPUTS(module: ModuleOp) -> None:
 def SIGN_UINT16_INPUTS(module: ModuleOp) -> None:
     """Makes int32 of a uint16 input, or int16 if quantized: `EthosUBackend.cpp` has no uint16."""
     for function in methods(module):
-        for value in (value for value in function.inputs if value.type.storage == U16):
-            if scheme := value.quant:
+        carry_inputs(function, U16, I32)
+        for value in function.inputs:
+            if (scheme := value.quant) and scheme.storage == U16:
                 carried = value.type.with_quant(quantization_of(value))
                 retype_input(function, value, carried, partial(quant.quantize, quant=scheme))
-            else:
-                retype_input(function, value, tensor(value.shape, I32), partial(nn.cast, dtype=U16))
+
+
+@define_pass("booleans-as-bytes")
+def BOOLEANS_AS_BYTES(module: ModuleOp) -> None:
+    """Makes int8 of boolean inputs and outputs, which the U55 and U65 lack. The bytes are alike."""
+    for function in methods(module):
+        carry_inputs(function, BOOL, I8)
+        with Builder(function.terminator):
+            outputs = [nn.cast(v, dtype=I8) if v.dtype == BOOL else v for v in function.outputs]
+        function.set_outputs(outputs)

@@ -20,6 +20,7 @@ from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
 from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA, STATING, keep_outputs_apart
 from fxdsl.targets.tosa.ethos_u.heads import HEADS
 from fxdsl.targets.tosa.ethos_u.limits import (
+    BOOLEANS_AS_BYTES,
     QUANTIZE_UNUSED_INPUTS,
     SIGN_UINT16_INPUTS,
     checked,
@@ -113,6 +114,7 @@ class EthosUTarget(TosaTarget):
             *map(Pass.of_rules, shaping),
             QUANTIZE_UNUSED_INPUTS,
             SIGN_UINT16_INPUTS,
+            *([] if self.npu.is_u85 else [BOOLEANS_AS_BYTES]),
             integer_check(self.npu),
             checked(lowering, self.npu),
             FUSE_FOR_VELA,
@@ -143,6 +145,7 @@ def make_target(name: str) -> Target:
 PASSES = [
     *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION, STATING, memory_rules())),
     PRUNE_CHANNELS,
+    BOOLEANS_AS_BYTES,
     QUANTIZE_UNUSED_INPUTS,
     SIGN_UINT16_INPUTS,
     FUSE_FOR_VELA,

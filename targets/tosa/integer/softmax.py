@@ -26,7 +26,7 @@ from fxdsl.dialects import nn
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.nn.shapes import padded_to
 from fxdsl.dialects.types import I8, I16, I32, DType
-from fxdsl.lowering.decompose.composites import swap_last_axes
+from fxdsl.lowering.decompose.pieces import swap_last_axes
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.quantization.needs import MASK_DEPTH
 from fxdsl.targets.tosa import dialect as tosa

@@ -69,6 +69,13 @@ WITHOUT_FLOAT16 = {
         lambda x: (torch.where(x > 0.5, x, -x), torch.where(x >= -0.3, x, 0), x * (x < 0.7)),
         R(4, 8),
     ),
+    "thresholds outside the range": (
+        lambda x: (x * (x > -50), x * (x >= torch.tensor([-50, -0.3, 0.5, 50]).repeat(2))), R(4, 8),
+    ),
+    "equality": (lambda x, mask: x.masked_fill(mask == 0, 0), R(4, 8), (R(4, 8) > 0).float()),
+    "attention with a bias": (
+        lambda x, bias: F.scaled_dot_product_attention(x, x, x, bias), R(1, 2, 8, 8), R(1, 2, 8, 8),
+    ),
     "a logarithm near one": (lambda x: (x.abs() + 1).log(), R(4, 8)),
 }  # fmt: skip
 

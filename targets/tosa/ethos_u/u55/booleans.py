@@ -5,12 +5,12 @@ from functools import reduce
 from fxdsl.dialects import nn
 from fxdsl.dialects.builder import rebuild
 from fxdsl.dialects.ir import TensorOp, Value
-from fxdsl.dialects.types import BOOL, I32, tensor
+from fxdsl.dialects.types import BOOL, I8, I16, I32, tensor
 from fxdsl.lowering.rules import NoMatch, RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 from fxdsl.targets.tosa.ethos_u.u55.arithmetic import limited
 from fxdsl.targets.tosa.ethos_u.u55.bounds import bounds
-from fxdsl.targets.tosa.integer.fixed import integer
+from fxdsl.targets.tosa.integer.fixed import Fixed, integer, rescale
 
 BOOLEANS = RuleSet("emulate-booleans")
 
@@ -23,6 +23,10 @@ def _difference(a: Value, b: Value) -> Value:
     """An int32 with the sign of `a - b`, even where that would overflow."""
     if bounds(a).magnitude + bounds(b).magnitude < 1 << 31:
         return tosa.sub(a, b)
+    if (span := min(bounds(a), bounds(b), key=lambda span: span.magnitude)).magnitude < 1 << 29:
+        return tosa.sub(
+            *(x if bounds(x) == span else limited(x, span.low - 1, span.high + 1) for x in (a, b))
+        )
     pieces = ((-(1 << 31), -1), (-1, 0), (0, (1 << 31) - 1))
     differences = (tosa.sub(limited(a, *piece), limited(b, *piece)) for piece in pieces)
     return reduce(tosa.add, (limited(difference, -1, 1) for difference in differences))
@@ -82,7 +86,10 @@ def _computed(flag: Value, *operands: Value) -> Value:
 
 
 def _stored_as(number: Value, like: Value) -> Value:
-    convert = tosa.identity if like.type.storage == I32 else tosa.cast
+    """The number is known to fit, so it need not wrap as a cast would."""
+    if like.type.storage in (I8, I16):
+        number = rescale(Fixed(number, 1.0), like.type.storage, 1.0).data
+    convert = tosa.identity if like.type.storage == number.dtype else tosa.cast
     return convert(number, out=like.type)
 
 

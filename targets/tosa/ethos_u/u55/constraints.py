@@ -40,7 +40,7 @@ def missing_feature(op: TensorOp) -> str | None:
         return _ABSENT[op.kind]
     if any(value.dtype == BOOL for value in (*op.inputs, *op.outputs)):
         # Those between two ops of the NPU have become numbers by now.
-        return "boolean inputs, outputs or state"
+        return "boolean state"
     return _CHECKS[op.kind](op) if op.kind in _CHECKS else None
 
 

@@ -12,13 +12,14 @@ from fxdsl.targets.tosa.ethos_u.u55.constraints import (
     has_filter,
     has_upsampling,
 )
+from fxdsl.targets.tosa.ethos_u.u55.indexing import INDEXING
 from fxdsl.targets.tosa.ethos_u.u55.resizing import RESIZING, whole_factors
 from fxdsl.targets.tosa.ethos_u.u55.sizes import SIZES
 from fxdsl.targets.tosa.ethos_u.u55.tables import TABLES
 
 EMULATION = RuleSet.of(
     "emulate-for-u55",
-    *(ARITHMETIC, BOOLEANS, TABLES, SIZES, RESIZING),
+    *(ARITHMETIC, BOOLEANS, TABLES, INDEXING, SIZES, RESIZING),
     doc="Builds what the Ethos-U55 and U65 lack of TOSA from what they have.",
 )
 

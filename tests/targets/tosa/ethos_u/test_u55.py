@@ -59,6 +59,10 @@ INTEGER = {
         lambda a, b: [f(a[:, None], b).int() for f in (torch.gt, torch.le, torch.eq, torch.ne)],
         *(WORDS, WORDS),
     ),
+    "comparisons with a constant": (
+        lambda x: [f(x, 127).int() for f in (torch.gt, torch.le, torch.eq)],
+        WORDS,
+    ),
     "logic": (
         lambda x: torch.where(((x > 0) ^ (x < 99)).any(0) & ~x.bool() | (x == 7), x, -3),
         WORDS.view(2, 32),
@@ -70,6 +74,25 @@ INTEGER = {
     "short table": (
         Call(lambda i, table: table[i], table=torch.randint(-9999, 9999, (600,)).short()),
         torch.arange(600).int(),
+    ),
+    "booleans in and out": (lambda x, m: (m & (x > 0), x * m, ~m), BYTES, BYTES % 3 == 0),
+    "rows of a table": (
+        Call(lambda i, table: table[i], table=BYTES.view(32, 8)),
+        torch.arange(64).view(4, 16) * 5 % 32,
+    ),
+    "columns by a tensor": (
+        lambda x, i: x.index_select(1, i),
+        WORDS.view(2, 8, 4),
+        torch.tensor([7, 0, 0, 3]),
+    ),
+    "elements by a tensor": (
+        lambda x, i: x.gather(1, i),
+        BYTES.view(4, 16, 4),
+        torch.arange(48).view(4, 3, 4) % 16,
+    ),
+    "rows that are replaced": (
+        lambda x, i, rows: x.index_copy(1, i, rows),
+        *(BYTES.view(4, 16, 4), torch.tensor([15, 2]), -BYTES[1:33].view(4, 2, 4)),
     ),
 }
 
@@ -127,6 +150,22 @@ def test_the_last_check_knows_what_plain_tosa_breaks(model, x, feature):
 def test_a_pole_or_a_jump_needs_no_gather(function):
     x = torch.linspace(0.013, 1, 97)
     assert_on_target(U55, function, (x,), 40, quantize="a16w8", calibration=[(x,)])
+
+
+def test_attention_over_a_cache_needs_no_repair():
+    def model(x, at, cache):
+        cache.index_copy_(2, at, x)
+        return F.scaled_dot_product_attention(x, cache * 0.5, cache)
+
+    inputs = torch.randn(1, 4, 1, 16), torch.tensor([5])
+    how = {"quantize": "int8", "calibration": [inputs], "disable": ["self-repair"]}
+    assert_on_target(U55, Call(model, cache=torch.randn(1, 4, 8, 16)), inputs, 25, **how)
+
+
+def test_a_large_table_is_left_to_the_cpu():
+    model = Call(lambda i, table: table[i], table=BYTES.repeat(4096, 1))
+    with pytest.raises(fxdsl.CompileError, match="no indexing by a tensor"):
+        exact(model, torch.arange(32))
 
 
 def test_a_refusal_names_the_op_of_the_model():
