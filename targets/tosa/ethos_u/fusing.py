@@ -89,17 +89,11 @@ def state_relu(x: Value, y_zp: Value, op: TensorOp) -> Value:
 
 
 def _kept_apart(output: Value) -> Value:
-    """Vela fuses a transpose or reverse into an output's producer, and loses that output.
-
-    On the U55 and U65, it transposes the second factor of a MATMUL too.
-    """
+    """Vela fuses a transpose or reverse into an output's producer, and loses that output."""
     views = [output]
-    while views[0].kind is tosa.reshape:
-        views = [views[0].inputs[0]]
     for view in views:
         nearby = [user.output for user in view.users if isinstance(user, TensorOp) and user.outputs]
-        is_factor = any(v.kind is tosa.matmul and v.inputs[1] is view for v in nearby)
-        if is_factor or any(value.kind in (tosa.transpose, tosa.reverse) for value in nearby):
+        if any(value.kind in (tosa.transpose, tosa.reverse) for value in nearby):
             return tosa.identity(output, out=output.type)
         views += [value for value in nearby if value.kind is tosa.reshape]
     return output

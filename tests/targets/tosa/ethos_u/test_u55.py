@@ -152,13 +152,13 @@ def test_a_pole_or_a_jump_needs_no_gather(function):
     assert_on_target(U55, function, (x,), 40, quantize="a16w8", calibration=[(x,)])
 
 
-def test_attention_over_a_cache_needs_no_repair():
+def test_attention_over_a_cache():
     def model(x, at, cache):
         cache.index_copy_(2, at, x)
         return F.scaled_dot_product_attention(x, cache * 0.5, cache)
 
     inputs = torch.randn(1, 4, 1, 16), torch.tensor([5])
-    how = {"quantize": "int8", "calibration": [inputs], "disable": ["self-repair"]}
+    how = {"quantize": "int8", "calibration": [inputs]}
     assert_on_target(U55, Call(model, cache=torch.randn(1, 4, 8, 16)), inputs, 25, **how)
 
 
