@@ -24,7 +24,7 @@ from fxdsl.proof.calls import hidden_state
 from fxdsl.proof.decisions import continuous_outputs, is_decision
 from fxdsl.proof.inputs import Sample, Samples
 from fxdsl.quantization.needs import MASKED
-from fxdsl.quantization.roles import COMPARISONS, WEIGHTED
+from fxdsl.quantization.roles import COMPARISONS, WEIGHTED, before_views
 
 Watcher = Callable[[Value, Tensor], Tensor | None]
 Probe = Callable[[Tensor, Tensor], None]
@@ -58,15 +58,9 @@ def logits_behind(output: Value) -> Value | None:
 
     On confident samples, probabilities hide an error that would tip a close call.
     """
-    if (output := _before_views(output)).kind not in (nn.softmax, nn.sigmoid):
+    if (output := before_views(output)).kind not in (nn.softmax, nn.sigmoid):
         return None
-    return output.inputs[0] if _before_views(output.inputs[0]).kind in WEIGHTED else None
-
-
-def _before_views(value: Value) -> Value:
-    while value.kind in (nn.reshape, nn.transpose):
-        value = value.inputs[0]
-    return value
+    return output.inputs[0] if before_views(output.inputs[0]).kind in WEIGHTED else None
 
 
 def gives_index(op: TensorOp) -> bool:

@@ -1,7 +1,7 @@
 """Groups of values that share one quantization, and what each group must be able to hold."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,16 +13,17 @@ from xdsl.utils.disjoint_set import DisjointSet
 from fxdsl.dialects import nn
 from fxdsl.dialects.constants import LARGE, compact
 from fxdsl.dialects.function import functions
-from fxdsl.dialects.ir import TensorOp, Value
+from fxdsl.dialects.ir import OpKind, TensorOp, Value
 from fxdsl.dialects.types import F32, Quantization, finite_range
 from fxdsl.quantization import constants
+from fxdsl.quantization.caches import cache_length, cache_writes
 from fxdsl.quantization.formats import NARROW, WIDE, IntegerFormats, Scheme, covering, dyadic
 from fxdsl.quantization.formulas import is_steep, unrounded_regions
 from fxdsl.quantization.indices import coordinates, whole_numbers
 from fxdsl.quantization.inputs import find_normalizations
 from fxdsl.quantization.needs import MASK_DEPTH, MASKED, Need, find_masked, find_needs
 from fxdsl.quantization.precision import Precision
-from fxdsl.quantization.roles import floats, picks
+from fxdsl.quantization.roles import PRODUCTS, WEIGHTED, floats, picks
 
 ENDLESS = 1e9
 """A number of this size stands for infinity, as before a maximum. It saturates."""
@@ -30,6 +31,7 @@ ENDLESS = 1e9
 Range = tuple[float, float]
 
 _LONGEST_ANGLE = 8.0
+_LONGEST_NARROW_SOFTMAX = 64
 _UNLIKE = 2.5
 """A tensor keeps a scale of its own where sharing one would make it this many times coarser."""
 
@@ -56,8 +58,8 @@ class Group:
     is_score: bool = False
     is_exact: bool = False
     """Whole numbers must be representable."""
-    stays_wide: bool = False
-    """Even a product reads it in 16 bits."""
+    wide_readers: Collection[OpKind] = ()
+    """The products that read it in 16 bits too."""
     seen: Range = (0.0, 0.0)
     """The extremes in calibration."""
     required: Range = (0.0, 0.0)
@@ -107,6 +109,8 @@ class Plan:
             for op in function.ops:
                 if not op.kind.is_constant:
                     self.schemes[op] = self.default if op.kind in CARRIERS else precision.of(op)
+        writes = (op for function in self.functions.values() for op in cache_writes(function))
+        self._cache_lengths = set(map(cache_length, writes))
         self._steep = {op for op in self.schemes if is_steep(op)}
         self._round_inputs_late()
         self._keep_formulas_whole()
@@ -315,12 +319,20 @@ class Plan:
             return group.extent[0] <= -MASK_DEPTH / 2 and not graded.isdisjoint(group.values)
         if group.is_input or group.table_size or not self.can_widen(group):
             return False
+        if any(self._spans_a_cache(op) for op in group.writers):
+            group.wide_readers = PRODUCTS
+            return True
         # Positions and angles need a fine scale however large they are, as in rotary embeddings.
         counts = any(op.kind is nn.cast and op.inputs[0].dtype.kind == "i" for op in group.writers)
         is_absolute = counts or any(op.kind in _PERIODIC for op in group.readers)
         is_long = _span(group.seen) > _LONGEST_ANGLE and group.required == (0, 0)
-        group.stays_wide = is_absolute and is_long
-        return group.stays_wide
+        group.wide_readers = WEIGHTED if is_absolute and is_long else ()
+        return bool(group.wide_readers)
+
+    def _spans_a_cache(self, op: TensorOp) -> bool:
+        """The shares of such a softmax shrink as the cache fills, until 8 bits make them zero."""
+        length = op.output.shape[op.attrs["axis"]] if op.kind is nn.softmax else 0
+        return length > _LONGEST_NARROW_SOFTMAX and length in self._cache_lengths
 
 
 def joins(op: TensorOp) -> bool:

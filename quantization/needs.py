@@ -10,7 +10,7 @@ from fxdsl.dialects.constants import compact
 from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import F32, Array
-from fxdsl.quantization.roles import COMPARISONS, PRODUCTS, floats, picks
+from fxdsl.quantization.roles import COMPARISONS, PRODUCTS, before_views, floats, picks
 
 MASKED = 9000.0
 """On the way to a softmax, a number of this size stands for infinity. Old models use -10000."""
@@ -94,9 +94,7 @@ def operand_need(op: TensorOp, index: int, needs: dict[Value, Need]) -> Need:
 
 
 def _is_never_masked(value: Value) -> bool:
-    while value.kind in (nn.reshape, nn.transpose):
-        value = value.inputs[0]
-    return value.kind in PRODUCTS or value.kind in (nn.mean, nn.avg_pool)
+    return before_views(value).kind in (*PRODUCTS, nn.mean, nn.avg_pool)
 
 
 def find_needs(function: Function) -> dict[Value, Need]:

@@ -1,6 +1,7 @@
 """Measuring a planned module on the calibration data: extremes first, then 8-bit ranges."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -8,9 +9,12 @@ from torch import Tensor
 
 from fxdsl.dialects import nn
 from fxdsl.dialects.errors import CompileError
+from fxdsl.dialects.function import Function
 from fxdsl.dialects.ir import TensorOp, Value, location_of
+from fxdsl.proof.inputs import Sample
+from fxdsl.quantization.caches import cache_length, cache_writes, counters_behind
 from fxdsl.quantization.datasets import Dataset
-from fxdsl.quantization.execution import Executor, Probe
+from fxdsl.quantization.execution import Executor, Probe, Watcher
 from fxdsl.quantization.formats import NARROW, WIDE
 from fxdsl.quantization.groups import ENDLESS, Group, Plan, Range, joins
 from fxdsl.quantization.needs import MASKED, Need
@@ -103,10 +107,34 @@ def observe_extremes(plan: Plan, weights: Weights, executor: Executor, data: Dat
     for method, number, sample in executor.calls(data.everything, "calibrating"):
         is_fitted = data.is_fitted(method, number - 1)
         executor.forward(method, sample, watch, number)
+    for method, inputs in data.everything.items():
+        _repeat_at_the_caches_end(executor, plan.functions[method], inputs[-1], extremes.watch)
     for value in extremes.unseen:
         message = "the calibration data never runs this branch or loop; add inputs that do"
         raise CompileError(message, value.producer.source)
     plan.form_groups(extremes.found, extremes.graded)
+
+
+def _repeat_at_the_caches_end(
+    executor: Executor, function: Function, sample: Sample, watch: Watcher
+) -> None:
+    """Runs `sample` at the last position too, since some values grow with it, as ALiBi's do."""
+    if not (writes := cache_writes(function)):
+        return
+    longest = max(writes, key=cache_length)
+    counters, reached = counters_behind(longest.inputs[1]), [0]
+
+    def find_position(value: Value, x: Tensor) -> None:
+        reached.extend([int(x.max())] * (value is longest.inputs[1]))
+
+    def later(value: Value, x: Tensor) -> Tensor | None:
+        return (
+            x + (cache_length(longest) - 1 - max(reached)) if value in counters else watch(value, x)
+        )
+
+    with suppress(CompileError):  # the model may end earlier than its cache
+        executor.forward(function.name, sample, find_position)
+        executor.forward(function.name, sample, later)
 
 
 def choose_ranges(plan: Plan, executor: Executor, data: Dataset) -> None:

@@ -31,6 +31,12 @@ def picks(op: TensorOp) -> bool:
     return is_picking and op.output.is_float
 
 
+def before_views(value: Value) -> Value:
+    while value.kind in (nn.reshape, nn.transpose):
+        value = value.inputs[0]
+    return value
+
+
 def macs(op: TensorOp) -> int:
     """The multiply-accumulates of a product."""
     first, second, *_ = op.inputs

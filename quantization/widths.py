@@ -40,7 +40,7 @@ class Widths:
         group = self.plan.groups[value]
         is_chosen = self.choices.get(group.name) == ALL_WIDE
         is_free = not self.plan.formats.mixes_widths and self.of(op.output) == WIDE
-        keeps = is_chosen or is_free or (group.stays_wide and op.kind in WEIGHTED)
+        keeps = is_chosen or is_free or op.kind in group.wide_readers
         return WIDE if keeps else scheme.activation_bits
 
     def widest(self, op: TensorOp) -> int:

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from tests.quantization.helpers import compiled, ops, quantized
@@ -88,3 +89,25 @@ def test_late_positions_on_the_vendors_tools(model, target):
     artifact = compiled(model, [call(0), call(4)], target, "a16w8", check=True)
     late = call(LENGTH - 4)
     assert_matches(rotary(*late), artifact.run(*late), 40)
+
+
+class Attention(nn.Module):
+    """One head over a cache, with ALiBi's bias of `slope` for each position."""
+
+    def __init__(self, slope):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(1, 1, LENGTH, WIDTH))
+        self.register_buffer("bias", slope * torch.arange(LENGTH))
+
+    def forward(self, x, positions):
+        self.cache.index_copy_(2, positions, 1 + x[None, None])
+        mask = self.bias.masked_fill(torch.arange(LENGTH) > positions[:, None], -torch.inf)
+        return F.scaled_dot_product_attention(x[None, None] / 4, self.cache, self.cache, mask)
+
+
+@pytest.mark.parametrize(("slope", "scheme"), [(0.0, "int8"), (0.25, "a16w8")])
+def test_attention_holds_as_the_cache_fills(slope, scheme):
+    model, calls = Attention(slope), [call(start, 32) for start in range(0, LENGTH, 32)]
+    artifact = compiled(Attention(slope), calls[:1], "qnn", scheme)
+    *_, (expected, actual) = [(model(*inputs), artifact.run(*inputs)) for inputs in calls]
+    assert_matches(expected, actual, 25)
