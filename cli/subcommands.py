@@ -78,8 +78,12 @@ def _arguments(model: Model) -> Sequence[object]:
 
 def targets(arguments: Arguments) -> None:
     load_plugins(arguments)
+    described: dict[type, str] = {}
     for target in map(find_target, arguments.names or EXAMPLE_TARGETS):
         print(f"{target.name}: saves as {', '.join(target.suffixes)}")
+        if (first := described.setdefault(type(target.options), target.name)) != target.name:
+            print(f"  the options of {first}")
+            continue
         for name, values, default, doc in target.options.describe():
             default = "" if default is None else f" (default: {str(default).lower()})"
             print(f"  -O {name}=  {values}{default}")

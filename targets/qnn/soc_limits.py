@@ -12,6 +12,7 @@ from fxdsl.dialects.errors import Refusal, Unsupported
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.ir import TensorOp, Value
 from fxdsl.dialects.types import FLOATS, I32, INTEGERS, U8, U16, Array, Quantization
+from fxdsl.lowering.decompose.pieces import has_high_rank
 from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.quantization.constants import real_array
 from fxdsl.quantization.formats import covering
@@ -85,11 +86,17 @@ def clamp_by_extremes(x: Value, min: float, max: float, op: TensorOp) -> Value |
     return nn.minimum(nn.maximum(x, low, quant=result), high, out=op.output.type)
 
 
+def _require_low_rank(move: TensorOp) -> None:
+    """A conversion of a higher rank is decomposed into just such reshapes."""
+    require(move.kind is not nn.reshape or not has_high_rank(move), "its rank is above 4")
+
+
 @INTEGERS_ONLY.rule(*_MOVES)
 def move_before_dequantize(x: Value, op: TensorOp) -> Value | None:
     """`transpose(dequantize(x))` becomes `dequantize(transpose(x))`, as do the other moves."""
     if x.kind is not quant.dequantize or (source := x.inputs[0]).constant:
         return None
+    _require_low_rank(op)
     return quant.dequantize(rebuild(op, source, quant=source.quant))
 
 
@@ -98,6 +105,7 @@ def move_after_quantize(x: Value, op: TensorOp) -> Value | None:
     """`quantize(transpose(x))` becomes `transpose(quantize(x))`, as do the other moves."""
     if x.kind not in _MOVES or x.quant or not (grid := op.output.quant) or not grid.per_tensor:
         return None
+    _require_low_rank(x.producer)
     return rebuild(x.producer, quant.quantize(x.inputs[0], quant=grid), quant=grid)
 
 

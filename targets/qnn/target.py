@@ -48,6 +48,8 @@ class QnnTarget(Target):
         most = self.soc.vtcm_megabytes
         if not 0 < self.usable_soc.vtcm_megabytes <= most:
             raise CompileError(f"option 'vtcm_mb' takes 1 to {most}, which is all of {self.name}'s")
+        if self.options.io == "float16" and not self.soc.has_float16:
+            raise CompileError(f"option 'io' takes model or quantized: {self.name} has no float16")
         if not 0 < self.options.context_mb << 20 <= MAX_CONTEXT_BYTES:
             raise CompileError(f"option 'context_mb' takes 1 to {MAX_CONTEXT_BYTES >> 20}")
 

@@ -62,6 +62,17 @@ def test_sizes_that_the_device_lacks_are_refused(options):
         fxdsl.compile(nn.Tanh(), (R(2),), target="qnn", options=options)
 
 
+def test_float16_ports_are_refused_on_a_soc_without_it():
+    with pytest.raises(fxdsl.CompileError, match="'io' takes model or quantized"):
+        fxdsl.compile(nn.Tanh(), (R(2),), target="qnn:QCM6490", options={"io": "float16"})
+
+
+def test_a_uint16_input_is_carried_as_int32():
+    depth = torch.randint(1 << 16, (4, 8)).to(torch.uint16)
+    artifact = assert_on_target("qnn", lambda x: (x.int() + 1, (x.int() // 64).float()), [depth])
+    assert artifact.signature("forward")[0][0].storage == np.int32
+
+
 @pytest.mark.parametrize(
     ("io", "scheme", "dtype"),
     [

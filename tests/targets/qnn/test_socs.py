@@ -72,6 +72,7 @@ WITHOUT_FLOAT16 = {
     "thresholds outside the range": (
         lambda x: (x * (x > -50), x * (x >= torch.tensor([-50, -0.3, 0.5, 50]).repeat(2))), R(4, 8),
     ),
+    "a rank of five": (lambda x: (x.tanh(), x.transpose(1, 3) * 2), R(2, 3, 2, 4, 2)),
     "equality": (lambda x, mask: x.masked_fill(mask == 0, 0), R(4, 8), (R(4, 8) > 0).float()),
     "attention with a bias": (
         lambda x, bias: F.scaled_dot_product_attention(x, x, x, bias), R(1, 2, 8, 8), R(1, 2, 8, 8),
