@@ -37,9 +37,9 @@ class QnnRules(NamedTuple):
 def rules_for(soc: Soc) -> QnnRules:
     errata = catalog.ALL
     plain = RuleSet.of(NAME, ELEMENTWISE, CONVERSIONS, LAYERS, WINDOWS, MOVEMENT, SORTING)
-    own = [NARROW_FACTORS] * (not soc.has_16_bit_factors) + [INTEGERS_ONLY] * (not soc.has_float16)
+    own = [NARROW_FACTORS] * (not soc.has_16_bit_factors) + [INTEGERS_ONLY] * soc.keeps_to_integers
     first, rewrites = (
-        [rule for rule in rules.rules if soc.has_float16 or rule.name not in _IN_FLOAT]
+        [rule for rule in rules.rules if not (soc.keeps_to_integers and rule.name in _IN_FLOAT)]
         for rules in (errata.preparations, errata.rewrites)
     )
     legal = RuleSet.of(NAME, *rewrites, errata.guard(plain))

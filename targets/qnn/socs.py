@@ -16,6 +16,13 @@ class Soc(NamedTuple):
     """The Hexagon version, such as 75 for V75."""
     vtcm_megabytes: int
     has_float16: bool = True
+    lacks_float_ops: bool = False
+    """HTP's validator takes floats, but its compiler then fails on some, such as Log and Select."""
+
+    @property
+    def keeps_to_integers(self) -> bool:
+        """Whether a quantized model should not fall back on floats."""
+        return self.lacks_float_ops or not self.has_float16
 
     @property
     def has_16_bit_factors(self) -> bool:
@@ -33,11 +40,11 @@ class Soc(NamedTuple):
     @property
     def integers(self) -> IntegerFormats:
         block_size = 32 if self.has_block_scales else 0
-        return IntegerFormats(wide=U16, has_float=self.has_float16, block_size=block_size)
+        return IntegerFormats(wide=U16, has_float=not self.keeps_to_integers, block_size=block_size)
 
 
 SOCS = {
-    "SM8350": Soc(30, 68, 4),
+    "SM8350": Soc(30, 68, 4, lacks_float_ops=True),
     "SM8450": Soc(36, 69, 8),
     "SM8475": Soc(42, 69, 8),
     "SM8550": Soc(43, 73, 8),

@@ -14,7 +14,7 @@ from fxdsl.lowering.rules import RuleSet, require
 from fxdsl.targets.tosa import dialect as tosa
 
 FUSING = RuleSet("fuse-for-vela")
-STATING = RuleSet("state-activations", "Writes out the ReLUs that saturation already does.")
+STATING = RuleSet("state-activations")
 
 _SCALES_INPUTS = frozenset({tosa.add, tosa.sub, tosa.maximum, tosa.minimum, tosa.mul})
 _SCALES_INPUTS |= {tosa.reduce_sum, tosa.equal, tosa.greater, tosa.greater_equal, tosa.abs}
@@ -104,6 +104,12 @@ def FUSE_FOR_VELA(module: ModuleOp) -> None:
     """Rewrites `tosa` ops into the patterns that Vela fuses."""
     apply_rules(module, FUSING, merge=False)
     keep_outputs_apart(module)
+
+
+@define_pass(STATING.name, STATING)
+def STATE_ACTIVATIONS(module: ModuleOp) -> None:
+    """Writes out the ReLUs that saturation already does."""
+    apply_rules(module, STATING, merge=False)  # equal ops are apart on purpose by now
 
 
 def keep_outputs_apart(module: ModuleOp) -> None:

@@ -17,7 +17,7 @@ from fxdsl.targets.pte import Delegate
 from fxdsl.targets.tosa.ethos_u.alternatives import alternatives_for
 from fxdsl.targets.tosa.ethos_u.costs import describe_costs
 from fxdsl.targets.tosa.ethos_u.folding import NORM_FOLDING
-from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA, STATING, keep_outputs_apart
+from fxdsl.targets.tosa.ethos_u.fusing import FUSE_FOR_VELA, STATE_ACTIVATIONS, keep_outputs_apart
 from fxdsl.targets.tosa.ethos_u.heads import HEADS
 from fxdsl.targets.tosa.ethos_u.limits import (
     BOOLEANS_AS_BYTES,
@@ -118,7 +118,7 @@ class EthosUTarget(TosaTarget):
             integer_check(self.npu),
             checked(lowering, self.npu),
             FUSE_FOR_VELA,
-            *([] if self.npu.is_u85 else [Pass.of_rules(STATING)]),
+            *([] if self.npu.is_u85 else [STATE_ACTIVATIONS]),
         ]
 
     def emit(self, module: ModuleOp) -> Binary:
@@ -143,10 +143,11 @@ def make_target(name: str) -> Target:
 
 
 PASSES = [
-    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION, STATING, memory_rules())),
+    *map(Pass.of_rules, (NORM_FOLDING, WINDOWS, HEADS, FASTER, EMULATION, memory_rules())),
     PRUNE_CHANNELS,
     BOOLEANS_AS_BYTES,
     QUANTIZE_UNUSED_INPUTS,
     SIGN_UINT16_INPUTS,
     FUSE_FOR_VELA,
+    STATE_ACTIVATIONS,
 ]

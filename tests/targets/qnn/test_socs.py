@@ -59,6 +59,13 @@ def test_float_model_is_refused_without_float16():
         fxdsl.compile(nn.Linear(4, 4), (R(2, 4),), target="qnn:QCM6490")
 
 
+def test_the_sm8350_lacks_float_ops_that_its_validator_takes():
+    program, how = export(torch.log, (R(4, 8).exp(),)), {"disable": ["self-repair"]}
+    fxdsl.compile(program, target="qnn:SA8295", **how)
+    with pytest.raises(fxdsl.CompileError, match="HTP could not compile"):
+        fxdsl.compile(program, target="qnn:SM8350", **how)
+
+
 WITHOUT_FLOAT16 = {
     "an image in and out": (nn.Conv2d(3, 4, 3), R(1, 3, 8, 8)),
     "outputs out of order": (lambda x: ((y := x.tanh()) * 2, y, y.flatten()), R(4, 8)),
@@ -81,7 +88,8 @@ WITHOUT_FLOAT16 = {
 }  # fmt: skip
 
 
+@pytest.mark.parametrize("soc", ["QCM6490", "SM8350"])
 @pytest.mark.parametrize("name", WITHOUT_FLOAT16)
-def test_all_in_integers(name):
+def test_all_in_integers(name, soc):
     model, *inputs = WITHOUT_FLOAT16[name]
-    assert_on_target("qnn:QCM6490", model, inputs, 40, quantize="a16w8", calibration=[inputs])
+    assert_on_target(f"qnn:{soc}", model, inputs, 40, quantize="a16w8", calibration=[inputs])

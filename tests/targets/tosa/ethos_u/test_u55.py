@@ -63,6 +63,7 @@ INTEGER = {
         lambda x: [f(x, 127).int() for f in (torch.gt, torch.le, torch.eq)],
         WORDS,
     ),
+    "one result three times": (lambda x: (x, x, y := x + x, y, y), BYTES >> 1),
     "logic": (
         lambda x: torch.where(((x > 0) ^ (x < 99)).any(0) & ~x.bool() | (x == 7), x, -3),
         WORDS.view(2, 32),
