@@ -109,9 +109,9 @@ class NoiseMeter:
     def _constant_source(
         self, value: Value, op: TensorOp | None, widths: Widths, everything: bool
     ) -> Source | None:
-        if not (
-            op and self.plan.schemes[op] and widths.narrows_constant(op, op.inputs.index(value))
-        ):
+        if op is None or not self.plan.schemes[op]:
+            return None
+        if not widths.narrows_constant(op, op.inputs.index(value)):
             return None
         key = self.plan.groups[op.output].name, STORED_WIDE
         return key, lambda x: fake_quantize(x, covering(I8, float(x.min()), float(x.max())))

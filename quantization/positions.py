@@ -27,13 +27,13 @@ _LEVELS = 1 << 12
 
 
 class _Table(NamedTuple):
-    """A value for each number that the integer tensor `index` may hold."""
+    """A value for each number that `position` may hold."""
 
-    index: Value
+    position: Value
     rows: Value
     """A constant: [numbers, *the value's shape with `axes` cut to 1]."""
     axes: Shape
-    """Where the value has each of the index's axes that is longer than 1."""
+    """Where the value has each of the position's axes that is longer than 1."""
 
 
 def tabulate_positions(module: ModuleOp, has_long_tables: bool = True) -> None:
@@ -60,7 +60,7 @@ def _tabulate(function: Function) -> None:
         uses = [use for use in value.uses if tables.keys().isdisjoint(use.operation.results)]
         if uses:
             with Builder(value.producer):
-                found = _looked_up(value, table, bounds[table.index].low)
+                found = _looked_up(value, table, bounds[table.position].low)
             for use in uses:
                 use.operation.operands[use.index] = found
 
@@ -111,7 +111,7 @@ def _table_of(op: TensorOp, tables: dict[Value, _Table]) -> _Table | None:
         return None
     result, given = op.output, [value for value in op.inputs if value in tables]
     index, rows, axes = tables[given[0]]
-    if any(tables[value].index is not index for value in given):
+    if any(tables[value].position is not index for value in given):
         return None
     if rows.shape[0] * result.size > _MOST_ENTRIES * index.size or not result.size:
         return None

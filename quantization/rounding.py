@@ -143,7 +143,6 @@ def _round_in_order(
     wanted = columns.clone()
     # NumPy takes less time than torch to start an op on one row.
     levels, errors, steps, answers = (x.numpy() for x in (wanted, columns, scale, feedback))
-
     has_zeros = not errors.all()
     for k in range(columns.shape[1]):
         level, error, step = levels[:, k], errors[:, k], steps[:, k]

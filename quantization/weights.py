@@ -85,14 +85,13 @@ class Weights:
 
     def _round(self, source: Constant, scales: Quantization) -> Rounded:
         real, moments = source.array, self.moments.get(source)
+        has_bias = source not in self.lacks_bias
         # A filter bank or a pooling matrix must stay non-negative, and keep its zeros.
-        if moments is None or not moments.count or extremes(real[:1])[0] == 0 == extremes(real)[0]:
+        if moments and moments.count and any(extremes(part)[0] < 0 for part in (real[:1], real)):
+            stored, offset = round_with_feedback(real, scales, moments, has_bias)
+        else:
             stored = by_rows(lambda rows: scales.of_rows(rows).quantize(real[rows]), real.shape)
             offset = None
-        else:
-            stored, offset = round_with_feedback(
-                real, scales, moments, source not in self.lacks_bias
-            )
         return Rounded(Constant(kept(stored), source.name), scales, offset)
 
     def _scales(self, weight: Value, bits: int, least: Array | float) -> Quantization:
@@ -121,10 +120,11 @@ class Weights:
 def _peaks(weight: Array, blocks: int) -> Array:
     """How far each block of each channel reaches above and below zero, as [channels, blocks, 2]."""
 
+    if not weight.size:
+        return np.zeros((len(weight), blocks, 2), F32)
+
     def compute(rows: slice) -> Array:
         part = to_torch(weight[rows]).float().flatten(1).unflatten(1, (blocks, -1))
         return torch.stack([part.amax(-1), -part.amin(-1)], -1).clamp_(min=0).numpy()
 
-    return (
-        by_rows(compute, weight.shape) if weight.size else np.zeros((len(weight), blocks, 2), F32)
-    )
+    return by_rows(compute, weight.shape)

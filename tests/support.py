@@ -5,6 +5,7 @@ import math
 from collections import Counter
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -12,9 +13,15 @@ import fxdsl
 from fxdsl.dialects.function import all_ops
 from fxdsl.dialects.interpreter import interpret
 from fxdsl.frontend.tensors import to_numpy
+from fxdsl.targets.qnn.estimates import has_estimates
 
 FORMS = ("exported", "decomposed", "edge")
 LEAST_DECIBELS = {"tosa": 60, "qnn": 30}
+
+
+needs_htp_estimate = pytest.mark.xfail(
+    not has_estimates(), reason="this ExecuTorch makes no profile while it compiles", strict=True
+)
 
 
 class Call(torch.nn.Module):

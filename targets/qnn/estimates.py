@@ -6,6 +6,7 @@ QNN's C interface (`QnnInterface.h` and `QnnProfile.h`). This runs in the compil
 
 import ctypes
 from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from fxdsl.targets.estimates import Estimate
@@ -41,6 +42,11 @@ class _EventData(ctypes.Structure):
         ("value", ctypes.c_uint64),
         ("identifier", ctypes.c_char_p),
     )
+
+
+def has_estimates() -> bool:
+    """From 1.6 on, ExecuTorch's binding creates no profile while it compiles."""
+    return tuple(map(int, version("executorch").split(".")[:2])) < (1, 6)
 
 
 def is_modelled(soc: Soc) -> bool:

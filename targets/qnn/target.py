@@ -21,7 +21,7 @@ from fxdsl.targets.qnn.binary import QnnBinary
 from fxdsl.targets.qnn.contexts import have_common_weights
 from fxdsl.targets.qnn.emitter import MAX_CONTEXT_BYTES
 from fxdsl.targets.qnn.errata.catalog import ERRATA
-from fxdsl.targets.qnn.estimates import nearest_modelled
+from fxdsl.targets.qnn.estimates import has_estimates, nearest_modelled
 from fxdsl.targets.qnn.float16.ranges import range_passes
 from fxdsl.targets.qnn.options import QnnOptions
 from fxdsl.targets.qnn.passes import FLOAT16_SIGNATURES, lowering_steps
@@ -50,6 +50,8 @@ class QnnTarget(Target):
             raise CompileError(f"option 'vtcm_mb' takes 1 to {most}, which is all of {self.name}'s")
         if self.options.io == "float16" and not self.soc.has_float16:
             raise CompileError(f"option 'io' takes model or quantized: {self.name} has no float16")
+        if self.options.estimate and not has_estimates():
+            raise CompileError("option 'estimate' needs ExecuTorch 1.4.1: install 'fxdsl[qnn]'")
         if not 0 < self.options.context_mb << 20 <= MAX_CONTEXT_BYTES:
             raise CompileError(f"option 'context_mb' takes 1 to {MAX_CONTEXT_BYTES >> 20}")
 

@@ -8,7 +8,7 @@ import torch
 import fxdsl
 from fxdsl.dialects import nn
 from fxdsl.lowering.rules import captures, rule
-from tests.support import assert_on_target, export
+from tests.support import assert_on_target, export, needs_htp_estimate
 
 SOC = "qnn:SA8255"
 
@@ -43,6 +43,7 @@ def tuned():
     return assert_on_target(SOC, chains, inputs(), 40, alternatives=[reassociate])
 
 
+@needs_htp_estimate
 def test_an_alternative_is_taken_only_where_it_pays(tuned):
     report = tuned.report()
     (chosen,) = (c for c in report["tuning"]["chosen"] if c["alternative"] == "reassociate")
@@ -52,10 +53,12 @@ def test_an_alternative_is_taken_only_where_it_pays(tuned):
     assert report["tuning"]["cycles_after"] < 0.7 * report["tuning"]["cycles_before"]
 
 
+@needs_htp_estimate
 def test_repeated_layers_are_priced_once(tuned):
     assert tuned.report()["tuning"]["region_compiles"] == 4  # two sites, without and with
 
 
+@needs_htp_estimate
 def test_saved_choices_replay_without_a_search(tuned):
     saved = json.loads(json.dumps(tuned.choices))
     options = {"target": SOC, "check": False, "alternatives": [reassociate], "choices": saved}
@@ -70,6 +73,7 @@ def test_no_effort_means_no_search():
     assert artifact.choices["lowering"] == {}
 
 
+@needs_htp_estimate
 def test_a_phone_is_tuned_on_the_nearest_cost_model():
     program = export(chains, inputs())
     artifact = fxdsl.compile(program, target="qnn", check=False, alternatives=[reassociate])
@@ -77,6 +81,7 @@ def test_a_phone_is_tuned_on_the_nearest_cost_model():
     assert list(artifact.choices["lowering"].values()) == ["reassociate"]
 
 
+@needs_htp_estimate
 def test_an_alternative_that_does_not_compile_is_passed_over():
     artifact = assert_on_target(SOC, torch.matmul, inputs()[:2], 40, alternatives=[refused_by_htp])
     assert artifact.choices["lowering"] == {}

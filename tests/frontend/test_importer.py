@@ -283,5 +283,6 @@ def test_a_targets_refusal_names_the_models_own_call():
     def model(x):
         return (x + 1)[x]
 
-    with pytest.raises(Unsupported, match=r"aten\.index\.Tensor\(int32\[4\], int32\[4\]\).*, as "):
-        fxdsl.compile(Call(model), (torch.arange(4).int(),), target="ethos-u55-128")
+    call = r"aten\.index\.Tensor\(int32\[2000\], int32\[2000\]\).*, as "
+    with pytest.raises(Unsupported, match=call):
+        fxdsl.compile(Call(model), (torch.arange(2000).int(),), target="ethos-u55-128")

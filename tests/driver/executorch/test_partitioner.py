@@ -115,7 +115,7 @@ def test_a_branch_or_loop_is_delegated_whole_or_not_at_all():
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,))
 
     def loop(x):
-        return torch.while_loop(lambda y: y.sum() < 9, lambda y: (y * 2,), (x.exp(),))
+        return torch.while_loop(lambda y: y.sum(0) < 9, lambda y: (y * 2,), (x.exp(),))
 
     assert cpu_ops(lower(model, (torch.ones(2),), "tosa")[0]) == []
     assert cpu_ops(lower(loop, (torch.ones(2),), "vgf")[0])[0] == "while_loop"

@@ -6,7 +6,7 @@ import torch
 import fxdsl
 from fxdsl.targets.qnn.estimates import MODELLED, nearest_modelled
 from fxdsl.targets.qnn.socs import SOCS
-from tests.support import export
+from tests.support import export, needs_htp_estimate
 
 PLAIN = {"check": False, "options": {"effort": "off"}}
 
@@ -16,6 +16,7 @@ def convolution(size):
     return export(torch.nn.Conv2d(32, 32, 3), (torch.randn(1, 32, size, size),))
 
 
+@needs_htp_estimate
 def test_each_method_has_its_cycles_within_bounds():
     methods = {"forward": convolution(8), "large": convolution(128)}
     report = fxdsl.compile(methods, target="qnn:SA8255", **PLAIN).report()
@@ -24,6 +25,7 @@ def test_each_method_has_its_cycles_within_bounds():
     assert (small["soc"], small["uncosted_ops"], "note" in small) == ("SA8255", 0, False)
 
 
+@needs_htp_estimate
 def test_a_phone_gets_the_nearest_estimate_on_request():
     program = convolution(16)
     assert "htp" not in fxdsl.compile(program, target="qnn", **PLAIN).report()

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import fxdsl
-from tests.support import eager, export, snr
+from tests.support import eager, export, needs_htp_estimate, snr
 
 SOC = "qnn:SA8255"
 slow = pytest.mark.slow
@@ -108,6 +108,7 @@ def least_snr(artifact, model, inputs):
 
 
 @pytest.mark.parametrize(("name", "build", "scheme"), CASES)
+@needs_htp_estimate
 def test_a_rule_saves_cycles_and_keeps_the_accuracy(name, build, scheme):
     torch.manual_seed(0)
     model, inputs = build()
@@ -140,6 +141,7 @@ def test_an_alternative_is_right_on_a_phone(name, build, scheme):
     assert least_snr(forced, model, inputs) > (25 if scheme else 45)
 
 
+@needs_htp_estimate
 def test_cycles_that_hide_in_ops_without_a_cost_are_no_gain():
     torch.manual_seed(0)
     model, inputs = block(200, 3, 64)
@@ -151,6 +153,7 @@ def test_cycles_that_hide_in_ops_without_a_cost_are_no_gain():
     assert tuned["tuning"]["chosen"] == []
 
 
+@needs_htp_estimate
 def test_high_effort_tunes_float_too():
     torch.manual_seed(0)
     model, inputs = stem(3, 32, 6, 2, 2)
