@@ -10,6 +10,7 @@ from fxdsl.lowering.passes import Pass
 from fxdsl.quantization.calibration import STEPS, Quantizer
 from fxdsl.quantization.indices import INDEX_ARITHMETIC
 from fxdsl.quantization.passes import FUSE_QUANTIZATION
+from fxdsl.quantization.positions import tabulate_positions
 
 
 def _reading_a_file(name: str, doc: str, steps: list[str]) -> Pass:
@@ -36,6 +37,20 @@ def _reading_a_file(name: str, doc: str, steps: list[str]) -> Pass:
     return Pass(name, run, doc)
 
 
+def _tabulate_positions(module: ModuleOp, target: str = "") -> None:
+    tabulate_positions(module, not target or find_target(target).integers.has_wide_lookups)
+
+
+def _step(name: str) -> Pass:
+    doc = inspect.getdoc(STEPS[name]) or ""
+    needs_no_data = STEPS[name] is Quantizer.tabulate_positions
+    return (
+        Pass(name, _tabulate_positions, doc)
+        if needs_no_data
+        else _reading_a_file(name, doc, [name])
+    )
+
+
 _DOC = (
     f"Quantizes with the samples in an .npz file: runs {', '.join(STEPS)}. "
     "`precision` lists PATTERN=SCHEME, with commas."
@@ -43,7 +58,7 @@ _DOC = (
 
 PASSES = [
     _reading_a_file("quantize", _DOC, list(STEPS)),
-    *(_reading_a_file(name, inspect.getdoc(run) or "", [name]) for name, run in STEPS.items()),
+    *map(_step, STEPS),
     Pass.of_rules(INDEX_ARITHMETIC),
     FUSE_QUANTIZATION,
 ]

@@ -147,7 +147,10 @@ class ModuleParser(TextParser):
                 name, type_ = op.properties.get("sym_name"), op.properties.get("function_type")
                 is_whole = isinstance(name, StringAttr) and isinstance(type_, FunctionType)
                 check(is_whole, "func.func needs a sym_name and a function_type")
+                visibility = op.properties.get("sym_visibility")
+                check(isinstance(visibility, StringAttr | None), "sym_visibility must be a string")
                 check(len(op.regions) == 1, "func.func has one region")
+            check(not (isinstance(op, ReturnOp) and op.results), "func.return has no result")
         if not (self._written_locations and any(location_of(op))):
             op.location = LocationAttr(place)  # pyright: ignore
         self._places[op] = place if self._own_places else location_of(op)

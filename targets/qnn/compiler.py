@@ -3,6 +3,7 @@
 What they are given is plain data, so that this can be a new interpreter that knows no IR.
 """
 
+import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,8 @@ import numpy as np
 
 from fxdsl.targets.qnn import htp
 from fxdsl.targets.qnn.estimates import Cycles, read_cycles
+
+_M_PERTURB = -6
 
 
 @dataclass(eq=False)
@@ -57,6 +60,9 @@ class Compiler:
 
     def compile(self) -> bytes:
         """The context binary without ExecuTorch's header, or nothing if HTP fails."""
+        # HTP copies padding that it never wrote into the binary, and a forked heap holds the user's
+        # data. With this, glibc zeroes what it hands out.
+        ctypes.CDLL(None).mallopt(_M_PERTURB, 0xFF)
         if self.manager.InitContext([*self.graphs]).value != 0:
             return b""
         blob = self.manager.Compile([*self.graphs], [*self.graphs.values()])

@@ -1,10 +1,12 @@
 """The Python interface."""
 
 import copy
+import ctypes
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -48,6 +50,22 @@ def test_every_kind_of_model_gives_the_same_bytes(tmp_path):
     assert len({path.read_bytes() for path in tmp_path.glob("*.TOSA")}) == 1
     assert str(program.graph) == graph
     assert all(torch.equal(state[name], tensor) for name, tensor in model.state_dict().items())
+
+
+@pytest.mark.parametrize("target", ["qnn", "ethos-u55-128", "vgf"])
+def test_a_binary_holds_no_memory_that_was_never_written(target):
+    model, inputs = small_model()
+    program, binaries = export(model, inputs), set()
+    how = {"quantize": "int8", "calibration": [inputs]} if "ethos" in target else {}
+    fill_new_memory = partial(ctypes.CDLL(None).mallopt, -6)  # glibc's M_PERTURB
+    try:
+        for pattern in (0x11, 0x22):
+            fill_new_memory(pattern)
+            artifact = fxdsl.compile(program, target=target, check=False, **how)
+            binaries.add(bytes(artifact.binary.serialize(".pte")))
+    finally:
+        fill_new_memory(0)
+    assert len(binaries) == 1
 
 
 def test_compiles_from_threads_do_not_interfere():

@@ -50,6 +50,7 @@ def custom_noop(x):
 RULES = {rule.name: rule for rule in defined_rules()}
 # No graph is generated for branches and loops: decompose/control_flow.mlir tests their rules.
 GENERATED = [name for name, r in RULES.items() if not set(r.kinds) <= {nn.cond, nn.while_loop}]
+GENERATED.remove("look-up-angle")  # it rounds on purpose: test_positions.py bounds by how much
 x, y = captures("x y")
 LIKE = {
     "keep-broadcast-small": large_repeating_constant,

@@ -21,6 +21,8 @@ _LEAST_REREADS = 2
 """How often a convolution must fetch each pixel for a copy to pay."""
 _BYTES_PER_SCORE = 6
 """What 8-bit attention holds for each score at its peak, with room for its other tensors."""
+_MOST_TILES = 512
+"""In one method. Each has about 40 operators, and the scores of the rest go through DRAM."""
 
 x, weight, bias = captures("x weight bias")
 
@@ -94,6 +96,9 @@ def memory_rules(
         count = (query if axis == 2 else key).shape[axis]
         length = max(count // pieces, BRICK if axis == 2 else 1)
         require(length < count, "it has few queries")
+        if spills and axis == 2:
+            tiles = sum(isinstance(other, nn.attention.op_class) for other in op.parent.ops)  # pyright: ignore
+            require(tiles + count // length <= _MOST_TILES, "more tiles would take Vela minutes")
 
         def share(operand: Value, start: int) -> Value:
             operand = nn.reshape(operand, shape=padded_to(operand.shape, 4))

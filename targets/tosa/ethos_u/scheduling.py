@@ -65,7 +65,10 @@ def _unshared(ops: Sequence[TensorOp], file: memoryview, system: System) -> Comp
     is_small = sum(op.output.size for op in operators) <= 2 * system.sram_limit
     if not (system.spills and len(operators) > _LONG_GRAPH and is_small):
         return None
-    compiled = run_vela(file, replace(system, allocator="LinearAlloc"))
+    try:
+        compiled = run_vela(file, replace(system, allocator="LinearAlloc"))
+    except VendorError:  # these addresses have outgrown the SRAM
+        return None
     return compiled if sram_used(compiled, system) <= system.sram_limit else None
 
 

@@ -144,6 +144,7 @@ def test_without_its_weights_only_their_data_is_missing():
         (b'c642"', b'"', ":4:5: the resource w has 398 bytes"),
         (b"#-}", b"", "resources are cut short"),
         (b"-> tensor<100xf32>", b"-> tensor<?xf32>", "type"),
+        (b"sym_name =", b"sym_visibility = 1, sym_name =", "sym_visibility must be a string"),
         (b"value =", b"data =", ":4:5: nn.constant: there is no attribute 'data'"),
         (b"nn.constant", b"nn.constan", ":4:5: unknown op 'nn.constan'; did you mean"),
     ],

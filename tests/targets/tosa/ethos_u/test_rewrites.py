@@ -10,6 +10,7 @@ from fxdsl.dialects.builder import Builder
 from fxdsl.dialects.function import all_ops
 from fxdsl.lowering.alternatives import site_of
 from fxdsl.lowering.passes import Pass
+from fxdsl.targets.tosa.ethos_u import memory
 from fxdsl.targets.tosa.ethos_u.layers import weight_like
 from tests.support import Call, export, op_counts, snr
 
@@ -156,6 +157,13 @@ def test_attention_is_tiled_to_fit_the_sram(heads, shared):
     build.saving(whole, tiled)
     assert op_counts(whole.module)["tosa.matmul"] == 2 < op_counts(tiled.module)["tosa.matmul"]
     assert whole.report()["vela"]["sram_bytes"] > 100_000
+
+
+def test_attention_that_can_spill_gets_only_so_many_tiles(monkeypatch):
+    build = Compiler(F.scaled_dot_product_attention, [(1, 2, 400, 16)] * 3, U85)
+    unlimited = op_counts(build().module)["tosa.matmul"]
+    monkeypatch.setattr(memory, "_MOST_TILES", 5)
+    assert 2 * 2 < op_counts(build().module)["tosa.matmul"] <= 2 * 5 < unlimited
 
 
 @pytest.mark.parametrize("channels", [1, 8])
