@@ -43,12 +43,9 @@ def _tabulate_positions(module: ModuleOp, target: str = "") -> None:
 
 def _step(name: str) -> Pass:
     doc = inspect.getdoc(STEPS[name]) or ""
-    needs_no_data = STEPS[name] is Quantizer.tabulate_positions
-    return (
-        Pass(name, _tabulate_positions, doc)
-        if needs_no_data
-        else _reading_a_file(name, doc, [name])
-    )
+    if STEPS[name] is Quantizer.tabulate_positions:  # which needs no data
+        return Pass(name, _tabulate_positions, doc)
+    return _reading_a_file(name, doc, [name])
 
 
 _DOC = (
