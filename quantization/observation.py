@@ -122,18 +122,19 @@ def _repeat_at_the_caches_end(
     if not (writes := cache_writes(function)):
         return
     longest = max(writes, key=cache_length)
-    counters, reached = counters_behind(longest.inputs[1]), [0]
+    position, shift = longest.inputs[1], 0
+    counters = counters_behind(position)
 
-    def find_position(value: Value, x: Tensor) -> None:
-        reached.extend([int(x.max())] * (value is longest.inputs[1]))
+    def find_shift(value: Value, x: Tensor) -> None:
+        nonlocal shift
+        if value is position:
+            shift = cache_length(longest) - 1 - int(x.max())
 
     def later(value: Value, x: Tensor) -> Tensor | None:
-        return (
-            x + (cache_length(longest) - 1 - max(reached)) if value in counters else watch(value, x)
-        )
+        return x + shift if value in counters else watch(value, x)
 
     with suppress(CompileError):  # the model may end earlier than its cache
-        executor.forward(function.name, sample, find_position)
+        executor.forward(function.name, sample, find_shift)
         executor.forward(function.name, sample, later)
 
 

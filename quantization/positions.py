@@ -5,6 +5,7 @@ A scale that fits the rotary angles of a short prompt would saturate on every la
 
 import math
 from collections.abc import Iterator
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from fxdsl.lowering.decompose.angles import angle_levels
 from fxdsl.lowering.decompose.intervals import Interval, intervals
 from fxdsl.lowering.engine import apply_rules
 from fxdsl.lowering.rules import RuleSet, rule
-from fxdsl.quantization.precision import outer_product_to_mul
+from fxdsl.quantization.precision import OUTER_PRODUCTS
 
 _MOST_ENTRIES = 1 << 24
 _LEVELS = 1 << 12
@@ -37,7 +38,7 @@ class _Table(NamedTuple):
 
 
 def tabulate_positions(module: ModuleOp, has_long_tables: bool = True) -> None:
-    apply_rules(module, RuleSet.of("outer-products", outer_product_to_mul), merge=False)
+    apply_rules(module, OUTER_PRODUCTS, merge=False)
     for function in functions(module):
         _tabulate(function)
     rules = RuleSet.of("look-up-angles", *[look_up_angle] * has_long_tables)
@@ -99,7 +100,7 @@ def _sources(value: Value, low: int, high: int) -> Iterator[tuple[Value, Interva
 
 def _as_offset(value: Value) -> tuple[Value, int, int] | None:
     """The x of `x + constant`, and that constant's least and largest number."""
-    for x, constant in (value.inputs, reversed(value.inputs)) if value.kind is nn.add else ():
+    for x, constant in permutations(value.inputs) if value.kind is nn.add else ():
         if constant.constant and constant.size:
             return x, int(constant.array.min()), int(constant.array.max())
     return None
@@ -163,7 +164,7 @@ def look_up_angle(x: Value, op: TensorOp) -> Value | None:
 
 def _as_product(angle: Value) -> tuple[Value, Value] | None:
     """The integer and the constant of `float(position) * rate`."""
-    for x, rate in (angle.inputs, reversed(angle.inputs)) if angle.kind is nn.mul else ():
+    for x, rate in permutations(angle.inputs) if angle.kind is nn.mul else ():
         if rate.constant and x.kind is nn.cast and x.inputs[0].dtype in INTEGERS:
             return x.inputs[0], rate
     return None

@@ -16,7 +16,7 @@ from fxdsl.dialects.types import I8, Quantization
 from fxdsl.lowering.conversion import refusal_reason
 from fxdsl.lowering.decompose import DECOMPOSITIONS
 from fxdsl.lowering.engine import apply_rules, erase_dead
-from fxdsl.lowering.rules import RuleSet, rule
+from fxdsl.lowering.rules import RuleSet
 from fxdsl.quantization.formats import (
     NARROW,
     SCHEMES,
@@ -30,9 +30,10 @@ from fxdsl.quantization.indices import INDEX_ARITHMETIC
 from fxdsl.quantization.roles import WEIGHTED, floats
 
 FLOAT = "float"
+OUTER_PRODUCTS = RuleSet("outer-products")
 
 
-@rule(nn.matmul)
+@OUTER_PRODUCTS.rule(nn.matmul)
 def outer_product_to_mul(a: Value, b: Value) -> Value | None:
     """`a @ b` with an inner size of 1 becomes `a * b`, which keeps a rotary angle's 16 bits."""
     return a * b if a.shape[-1] == 1 else None
@@ -67,7 +68,7 @@ class Precision:
         def is_lacking(op: TensorOp) -> bool:
             return self.asked(op) is not None and self.of(op) is None
 
-        apply_rules(module, RuleSet.of("outer-products", outer_product_to_mul), merge=False)
+        apply_rules(module, OUTER_PRODUCTS, merge=False)
         if self.rules is not None:
             apply_rules(module, DECOMPOSITIONS, where=is_lacking)
         apply_rules(module, INDEX_ARITHMETIC, where=lambda op: self.asked(op) is not None)

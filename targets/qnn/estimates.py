@@ -6,6 +6,7 @@ QNN's C interface (`QnnInterface.h` and `QnnProfile.h`). This runs in the compil
 
 import ctypes
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -44,6 +45,7 @@ class _EventData(ctypes.Structure):
     )
 
 
+@cache
 def has_estimates() -> bool:
     """From 1.6 on, ExecuTorch's binding creates no profile while it compiles."""
     return tuple(map(int, version("executorch").split(".")[:2])) < (1, 6)
